@@ -11,12 +11,14 @@ from google.protobuf import json_format
 from benchmarks.stage import OpenCloud
 from trainops.cloud.protocols import Cloud
 from trainops.cloud.storage import split
+from trainops.core import stored
 from trainops.core.job_body import custom_job
 from trainops.core.journal import Journal
 from trainops.core.objects import StoredObject
 from trainops.core.occasion import Occasion
 from trainops.core.request import Checkpoint, Owner, Site
 from trainops.steps.deployment import Deployment, Ticket
+from trainops.steps.gate import Gate
 from trainops.steps.index import mark_live, publish
 
 ORIGINAL = "original-run"
@@ -37,8 +39,10 @@ class _Shortcut:
         self.cloud.store.write(*split(uri), content, {}, {"metadata": dict(metadata)} if metadata else {})
         return True
 
-    def list(self, prefix: str) -> Iterator[StoredObject]:
+    def get(self, uri: str) -> None:
         """A copy is new, so nothing of it exists yet."""
+
+    def list(self, prefix: str, **_: object) -> Iterator[StoredObject]:
         return iter(())
 
 
@@ -48,10 +52,10 @@ def shortcut(lab: Any) -> Deployment:
 
 
 def renamed(original: Journal, names: Mapping[str, str]) -> Journal:
-    text = original.encode().decode()
+    text = stored.encode(original).decode()
     for old, new in names.items():
         text = text.replace(old, new)
-    journal = Journal.decode(text.encode(), "a copy")
+    journal = stored.decode(Journal, text)
     return journal.but(attempts=tuple(a.but(label=journal.request.attempt_label(a.id)) for a in journal.attempts))
 
 
@@ -80,9 +84,11 @@ class TrainingRequests:
     def add(self, run_id: str, age: timedelta = timedelta()) -> Journal:
         journal, began = renamed(self._original, {self._original.request.run_id: run_id}), datetime.now(UTC) - age
         job = self._cloud.service.add(_parent(self.site), _job_of(journal), JobState.JOB_STATE_RUNNING)
+        job.message.start_time.FromDatetime(began)
         attempt = journal.attempts[0].but(job=job.name, intended_at=began, started_at=began)
         journal = journal.with_attempt(attempt).but(created_at=began, opened_at=began, admitted_at=began)
         self._deployment.storage.write(f"{attempt.output_uri}/heartbeat", b"alive")
+        Gate(self._deployment, journal).take_lock()
         mark_live(self._deployment, journal)
         return self._deployment.save(None, journal)
 

@@ -11,8 +11,8 @@ from trainops.config.problems import InvalidInput
 from trainops.core.occasion import Occasion
 from trainops.core.reasons import Reason
 from trainops.core.request import Owner
-from trainops.steps.admission import is_blocked
 from trainops.steps.gate import Gate
+from trainops.steps.waiting import WaitingLine
 
 
 def accept(lab, day, kind="backfill"):
@@ -33,8 +33,13 @@ def test_nights_train_in_order_and_hold_nothing_until_their_turn(quick):
     for ticket in (third, second):
         standing = look(quick, ticket)
         gate = Gate(quick.deployment, standing.journal)
-        assert (standing.blocked.by, gate.lock, gate.slots, gate.queue) == ("the night of 2026-03-01", None, [], [])
-        assert is_blocked(quick.deployment, standing.journal)
+        assert (standing.blocked.by, gate.lock, gate.slots.held, gate.queued) == (
+            "the night of 2026-03-01",
+            None,
+            [],
+            False,
+        )
+        assert WaitingLine(quick.deployment).blocks(standing.journal)
     journals = [finish(quick, ticket) for ticket in (first, second, third)]
     assert [(start_of(j), j.verification.checkpoint.step) for j in journals] == [(0, 4), (4, 8), (8, 12)]
 
@@ -69,8 +74,8 @@ def test_stop_holds_later_nights_until_the_failed_one_is_mended(quick):
     second, first = accept(quick, 2), accept(quick, 1)
     waiting = look(quick, second)
     assert waiting.blocked
-    assert is_blocked(quick.deployment, waiting.journal), "its trigger would wake a worker on every tick"
-    assert [start_of(finish(quick, ticket)) for ticket in (first, second)] == [2, 4]
+    assert WaitingLine(quick.deployment).blocks(waiting.journal), "its trigger would wake a worker on every tick"
+    assert [start_of(finish(quick, ticket)) for ticket in (first, second)] == [4, 4]
 
 
 def test_catch_up_trains_both_nights_and_the_failed_one_then_starts_nothing(quick):

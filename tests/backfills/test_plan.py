@@ -94,9 +94,9 @@ def test_each_date_of_a_backfill_is_foretold(quick):
     look(quick, quick.accept("daily", night("daily", 4)))
     nothing, fresh = ("nothing", None), ("fresh", 0)
     report = plan(quick, "daily", *march(1, 4))
-    assert actions(report) == [nothing, ("resume", 2), fresh, nothing]
-    assert [each["expected_usd"] for each in report["dates"]] == [0, 0.14, 0.27, 0]
-    assert (report["expected_usd"], report["worst_case_usd"]) == (0.41, 0.82)
+    assert actions(report) == [nothing, ("resume", 4), fresh, nothing]
+    assert [each["expected_usd"] for each in report["dates"]] == [0, 0, 0.27, 0]
+    assert (report["expected_usd"], report["worst_case_usd"]) == (0.27, 0.82)
     assert actions(plan(quick, "daily", *march(1, 3), "--reprocess", "none")) == [nothing, nothing, fresh]
     assert actions(plan(quick, "daily", *march(1, 3), "--reprocess", "completed")) == actions(report)[:3]
 
@@ -114,7 +114,7 @@ def test_a_continuing_runs_nights_follow_each_other_or_fail_for_order(quick):
     backfill(quick, "line", 2, overrides="exit=3")
     assert actions(plan(quick, "line", *march(1, 4))) == [
         ("nothing", None),
-        ("resume", 6),
+        ("resume", 8),
         ("extend", 8),
         ("extend", 12),
     ]

@@ -10,7 +10,7 @@ def test_a_verified_date_starts_nothing_a_failed_one_resumes_and_a_new_one_start
     quick.run("daily", night("daily", 1, "scheduled"))
     assert backfill(quick, "daily", 2, overrides="exit=3").failure
     journals = [backfill(quick, "daily", day) for day in (1, 2, 3)]
-    assert [(j.verified, len(j.attempts), start_of(j)) for j in journals] == [(True, 1, 0), (True, 2, 2), (True, 1, 0)]
+    assert [(j.verified, len(j.attempts), start_of(j)) for j in journals] == [(True, 1, 0), (True, 2, 4), (True, 1, 0)]
     assert len(quick.jobs()) == 4
 
 
@@ -71,4 +71,4 @@ def test_a_cleared_run_keeps_its_night_when_the_schedule_has_been_edited(quick, 
     backfill(quick, "daily", 2)
     workload(quick, "daily", schedule=schedule)
     again = quick.run("daily", as_first_run(quick.deployment, "daily", night("daily", 1)))
-    assert (again.key, again.verified, start_of(again)) == (failed.key, True, 2)
+    assert (again.key, again.verified, start_of(again)) == (failed.key, True, 4)

@@ -6,10 +6,10 @@ import pytest
 from tests.backfills.support import LATEST, Runs, finish, look, night, start_of, workload
 from trainops.core.reasons import Reason
 from trainops.demo.waiting import wait_until
-from trainops.steps.admission import is_blocked
 from trainops.steps.cleanup import clean_up
-from trainops.steps.gate import Gate, holder_of
+from trainops.steps.gate import Gate
 from trainops.steps.supervisor import Supervisor
+from trainops.steps.waiting import WaitingLine
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_thirty_dates_never_hold_more_than_two_slots_and_tonight_goes_next(endle
         assert clean_up(deployment, running.pop(0), "").finished
         if queue[0] is tonight:
             assert look(lab, queue[1]).blocked
-            assert [is_blocked(deployment, lab.journal(ticket.key)) for ticket in queue[:2]] == [False, True]
+            assert [WaitingLine(deployment).blocks(lab.journal(ticket.key)) for ticket in queue[:2]] == [False, True]
         assert Supervisor(deployment).drive(queue[0]).journal.admitted_at
         running.append(queue.pop(0))
     assert (len(lab.jobs()), max(peaks)) == (31, 2)
@@ -67,7 +67,7 @@ def test_a_holder_that_crashed_keeps_its_slot_while_its_job_lives_and_no_longer(
     assert look(endless, waiter).journal.admitted_at
     close(endless, waiter)
     gate = Gate(endless.deployment, endless.journal(crashed.key))
-    assert (gate.lock, gate.queue, [holder_of(slot) for slot in gate.slots]) == (None, [], [None])
+    assert (gate.lock, gate.slots.places, gate.slots.held) == (None, {}, [])
 
 
 def test_a_holder_with_no_job_is_ended_only_once_airflow_says_that_its_run_is_over(endless):
@@ -101,11 +101,11 @@ def test_a_raised_limit_lets_a_waiting_request_start(endless, raised):
     journal = look(endless, waiter).journal
     endless.defaults(gpu_slots=raised)
     endless.accept("other", run_id="from-a-terminal")
-    assert is_blocked(endless.deployment, journal)
+    assert WaitingLine(endless.deployment).blocks(journal)
     endless.accept("other", night("other", 3))
-    assert not is_blocked(endless.deployment, journal)
+    assert not WaitingLine(endless.deployment).blocks(journal)
     assert look(endless, waiter).journal.admitted_at
-    assert Gate(endless.deployment, journal).queue == []
+    assert Gate(endless.deployment, journal).slots.places == {}
 
 
 def test_a_lowered_limit_binds_the_requests_that_already_wait(endless):

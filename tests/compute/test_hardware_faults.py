@@ -35,4 +35,4 @@ def test_retries_after_xid_errors_are_bounded(lab):
 
 
 def test_a_machine_that_the_region_lacks_is_no_rate_limit():
-    assert classify_refusal(8, "Machine type a4-highgpu-8g is not supported.") is Reason.REFUSED
+    assert classify_refusal(8, "Machine type a4-highgpu-8g is not supported.") is Reason.NOT_OFFERED

@@ -18,6 +18,8 @@ STOCKOUT = "Resources are insufficient in region: europe-west4."
 INTERNAL = "Internal error occurred for the current attempt."
 ACT_AS = "You do not have permission to act as service_account: job@acme.iam.gserviceaccount.com."
 EXITED = "The replica workerpool0-0 exited with a non-zero status of 2."
+GONE = "The resource 'projects/acme/zones/us-central1-a/reservations/l4s' was not found."
+SIGNALLED = "The replica workerpool0-0 exited with a non-zero status of {}. Termination reason: {}."
 LOW_MEMORY = "Replicas low on memory: workerpool0."
 LOW_DISK = "Replicas low on disk: workerpool0."
 
@@ -33,12 +35,21 @@ REFUSALS = {
     "a project named for stock-outs": ("Permission denied on resource project stockout-ml.", (7,), Reason.PERMISSION),
     "request rate": (RATE, (8,), Reason.RATE_LIMIT),
     "a bare 429": ("Too many requests", (8,), Reason.RATE_LIMIT),
-    "machine": ("Machine type g9-tiny is not supported.", ANY_CODE, Reason.REFUSED),
+    "machine": ("Machine type g9-tiny is not supported.", ANY_CODE, Reason.NOT_OFFERED),
+    "machine, in Compute Engine's words": (
+        "Machine type with name 'g2-standard-4' does not exist in zone 'europe-west9-a'.",
+        BAD_REQUEST,
+        Reason.NOT_OFFERED,
+    ),
     "accelerator": (
         'Accelerator "NVIDIA_L4" is not supported for machine type "e2-small"',
         BAD_REQUEST,
-        Reason.REFUSED,
+        Reason.NOT_OFFERED,
     ),
+    "a reservation by its name": (GONE, (3, 5, 9), Reason.NOT_OFFERED),
+    "a reservation in other words": ("Specified reservation l4s does not exist.", (3, 5, 9), Reason.NOT_OFFERED),
+    "a project named for reservations": ("Permission denied on project reservation-ml.", (7,), Reason.PERMISSION),
+    "another setting": ("Scheduling strategy 9 is not supported.", ANY_CODE, Reason.REFUSED),
     "bucket location": ("The Cloud Storage bucket of `gs://acme/out` is in location `eu`.", (9,), Reason.REFUSED),
     "act as": (ACT_AS, (3, 7), Reason.PERMISSION),
     "image repository": (
@@ -91,6 +102,25 @@ ENDINGS = {
     "Spot preemption with no words": ({"tier": SPOT}, Reason.PREEMPTED),
     "exit status": ({"message": EXITED}, Reason.TRAINER_FAILED),
     "exit status on Spot": ({"message": EXITED, "tier": SPOT}, Reason.TRAINER_FAILED),
+    "SIGTERM on Spot": ({"message": SIGNALLED.format(143, "Error"), "tier": SPOT}, Reason.PREEMPTED),
+    "SIGTERM by its number on Spot": ({"message": SIGNALLED.format(-15, "Error"), "tier": SPOT}, Reason.PREEMPTED),
+    "SIGKILL on Spot": ({"message": SIGNALLED.format(137, "Error"), "tier": SPOT}, Reason.PREEMPTED),
+    "SIGKILL for memory on Spot": ({"message": SIGNALLED.format(137, "OOMKilled"), "tier": SPOT}, Reason.OUT_OF_MEMORY),
+    "SIGTERM on demand": ({"message": SIGNALLED.format(143, "Error")}, Reason.TRAINER_FAILED),
+    "status 150 on Spot": ({"message": SIGNALLED.format(150, "Error"), "tier": SPOT}, Reason.TRAINER_FAILED),
+    "a child's SIGTERM on Spot": (
+        {"message": f"{EXITED} It exited with code 143", "tier": SPOT},
+        Reason.TRAINER_FAILED,
+    ),
+    "SIGTERM at the timeout on Spot": (
+        {"message": SIGNALLED.format(143, "Error"), "tier": SPOT, "after": 364},
+        Reason.TIME_LIMIT,
+    ),
+    "SIGTERM from somebody's cancel on Spot": (
+        {"message": SIGNALLED.format(143, "Error"), "tier": SPOT, "phase": Phase.CANCELLED},
+        Reason.CANCELLED_ELSEWHERE,
+    ),
+    "a reservation that has gone": ({"message": GONE, "ran": False}, Reason.NOT_OFFERED),
     "exit status of a job never seen running": ({"message": EXITED, "ran": False}, Reason.TRAINER_FAILED),
     "killed for memory": (
         {"message": "The replica workerpool1-3 ran out of memory and exited with a non-zero status of 137."},

@@ -1,8 +1,11 @@
 """The ladder, as tables: what each tier does with its jobs, and the attempts that follow. Times are minutes."""
 
 from itertools import pairwise
+from unittest.mock import patch
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from benchmarks.ladder.simulation import Fate, Refusal
 from tests.support.nights import (
@@ -22,16 +25,29 @@ from tests.support.nights import (
     span,
     story,
 )
+from trainops.core import transitions
+from trainops.core.journal import count_attempts
 from trainops.core.narration import failure_report
 from trainops.core.observation import Phase, Seen
 from trainops.core.reasons import Reason
 
 L4_POOL, FLEX_POOL, A100_POOL = (tier.pool for tier in request().tiers)
 ONCE = {"retry_after": None}
+INTERNAL = "Internal error occurred for the current attempt."
+NO_MACHINE = Refusal(3, "Machine type x is not supported.")
+NO_RESERVATION = Refusal(5, "The reservation projects/p/zones/us-central1-a/reservations/l4s was not found.")
 
 
 def fails(message):
     return runs(lasts=5, ends_as=Phase.FAILED, message=message)
+
+
+def fails_to_start(message, after=1):
+    return Fate(ends_after=span(after), ends_as=Phase.FAILED, message=message)
+
+
+def everywhere(fate):
+    return dict.fromkeys(("l4", "flex", "a100"), fate)
 
 
 STORIES = {
@@ -103,10 +119,55 @@ STORIES = {
         {"l4": Fate(ends_after=span(360), ends_as=Phase.CANCELLED), "flex": runs()},
         ["l4 0 capacity", "flex 360 succeeded"],
     ),
-    "a tier's own refusal spares those still waiting, and opens no new one": (
+    "a refused middle tier does not block the one after it": (
         {},
         {"l4": runs(after=500), "flex": FORBIDDEN, "a100": runs()},
-        ["l4 0 succeeded", "flex 20 permission"],
+        ["l4 0 lost_race", "flex 20 permission", "a100 20 succeeded"],
+    ),
+    "a refusal that may be the tier's own opens the next": (
+        {},
+        {"l4": Refusal(3, "Boot disks of this type cannot be used."), "flex": runs()},
+        ["l4 0 refused", "flex 0 succeeded"],
+    ),
+    "a reservation that has gone is a lack of supply": (
+        {},
+        {"l4": NO_RESERVATION, "flex": NO_MACHINE, "a100": runs(after=0.5)},
+        ["l4 0 not_offered", "flex 0 not_offered", "a100 0 succeeded"],
+    ),
+    "a reservation that comes back can still win": (
+        {},
+        {"l4": [NO_RESERVATION, runs()]},
+        ["l4 0 not_offered", "flex 0 lost_race", "l4 1 succeeded"],
+    ),
+    "one failed start buys no other tier, and is no interruption": (
+        {"max_interruptions": 0},
+        {"l4": [fails_to_start(INTERNAL), runs()], "flex": runs()},
+        ["l4 0 platform_fault", "l4 2 succeeded"],
+    ),
+    "four failed starts open the next tier": (
+        {"waits": (20, None)},
+        {"l4": fails_to_start(INTERNAL), "flex": runs()},
+        [*(f"l4 {asked} platform_fault" for asked in (0, 2, 4, 8)), "flex 9 succeeded"],
+    ),
+    "slow failed starts open the next tier at the wait": (
+        {},
+        {"l4": fails_to_start("Something new.", after=15), "flex": runs()},
+        ["l4 0 unknown", "l4 16 lost_race", "flex 20 succeeded"],
+    ),
+    "a rival that ends in unknown words before it starts stops nobody": (
+        {},
+        {"l4": runs(after=30), "flex": [fails_to_start("Something new."), PENDING]},
+        ["l4 0 succeeded", "flex 20 unknown", "flex 22 lost_race"],
+    ),
+    "a tier that keeps failing is still asked while another waits": (
+        {"waits": (20, None)},
+        {"l4": [*[fails_to_start(INTERNAL)] * 4, runs()]},
+        [*(f"l4 {asked} platform_fault" for asked in (0, 2, 4, 8)), "flex 9 lost_race", "l4 16 succeeded"],
+    ),
+    "creates that are always throttled open the next tier at the wait": (
+        {"waits": (5, None)},
+        {"l4": THROTTLED, "flex": runs(after=1)},
+        ["l4 0 rate_limit", "l4 1 rate_limit", "l4 3 rate_limit", "flex 5 succeeded"],
     ),
     "time spent training does not count towards giving up": (
         {"give_up_after": 60},
@@ -133,7 +194,9 @@ FAILURES = {
     "memory": ({}, {"l4": fails("Replicas low on memory: workerpool0.")}, "out_of_memory", 1),
     "disk": ({}, {"l4": fails("Replicas low on disk: workerpool0.")}, "out_of_disk", 1),
     "an error nobody knows": ({}, {"l4": fails("Something new.")}, "unknown", 1),
-    "a bad request": ({}, {"l4": Refusal(3, "Machine type x is not supported.")}, "refused", 1),
+    "a bucket that no tier could use": ({}, {"l4": Refusal(9, "The bucket is in location `eu`.")}, "refused", 1),
+    "a request that every tier refuses": ({}, everywhere(Refusal(3, "Invalid label.")), "refused", 3),
+    "no tier's machine is offered": ({}, everywhere(NO_MACHINE), "refused", 3),
     "a permission on the first tier": ({}, {"l4": FORBIDDEN}, "permission", 1),
     "no quota anywhere": ({}, {"l4": NO_QUOTA, "flex": NO_QUOTA, "a100": NO_QUOTA}, "out_of_ladder", 3),
     "the last tier has had its wait": ({"waits": (20, 60, 30)}, {}, "out_of_ladder", 3),
@@ -150,6 +213,68 @@ def test_nights_that_fail(settings, tiers, reason, attempts):
     assert (journal.failure.reason, len(journal.attempts), journal.unended) == (reason, attempts, [])
 
 
+@pytest.mark.parametrize(
+    ("tiers", "reason"),
+    [
+        (everywhere(fails_to_start(INTERNAL)), "platform_fault"),
+        (everywhere(fails_to_start("Something new.")), "unknown"),
+        ({"l4": NO_RESERVATION, "flex": NO_QUOTA, "a100": fails_to_start(INTERNAL)}, "out_of_ladder"),
+        ({"l4": fails_to_start(INTERNAL), "flex": FORBIDDEN, "a100": NO_MACHINE}, "out_of_ladder"),
+    ],
+)
+@pytest.mark.parametrize("race", [True, False])
+def test_when_every_tier_keeps_failing_the_request_fails_soon_and_says_so(tiers, reason, race):
+    journal = night(request(race=race), **tiers).run()
+    assert (journal.failure.reason, set(first_asked(journal))) == (reason, set(tiers))
+    assert minute(journal.failure.at) <= 30
+    assert "Every tier keeps failing before it gives a machine" in failure_report(journal)
+
+
+def test_a_permission_that_one_tier_lacks_closes_only_those_that_run_as_it_does():
+    pinned = request()
+    l4, flex, a100 = pinned.tiers
+    elsewhere = a100.but(launch=a100.launch.model_copy(update={"region": "europe-west4"}))
+    journal = night(pinned.but(tiers=(l4, flex, elsewhere)), l4=FORBIDDEN, flex=runs(), a100=runs()).run()
+    assert story(journal) == ["l4 0 permission", "a100 0 succeeded"]
+
+
+def test_a_long_wait_is_counted_and_not_listed():
+    simulation = night(request(give_up_after=3000), **everywhere(sold_out(1)))
+    journal = simulation.run()
+    assert count_attempts(journal.attempts) == len(simulation.jobs) > 500
+    assert len(journal.attempts) <= 3 * 6
+    on_l4 = sum(job.attempt.tier == "l4" and job.fate.message != "" for job in simulation.jobs.values())
+    assert f"l4: no capacity (Resources are insufficient in region: us-central1.), {on_l4} times" in failure_report(
+        journal
+    )
+
+
+@given(
+    fates=st.lists(
+        st.sampled_from([NO_QUOTA, THROTTLED, NO_MACHINE, sold_out(2), fails_to_start(INTERNAL)]), min_size=3
+    ),
+    race=st.booleans(),
+    alone=st.booleans(),
+    pause=st.sampled_from([0.1, 1]),
+)
+@settings(max_examples=25)
+def test_folding_changes_no_decision(fates, race, alone, pause):
+    def asks():
+        simulation, asked = night(request(give_up_after=60, race=race, retry_after=pause)), []
+        simulation.others = Seen(alone=alone)
+
+        def fate(tier, now):
+            asked.append((tier.name, now))
+            return fates[len(asked) // 4 % len(fates)]
+
+        simulation.fate = fate
+        return simulation.run().failure, asked
+
+    folded = asks()
+    with patch.object(transitions, "folded", lambda journal, now: journal):
+        assert asks() == folded
+
+
 @pytest.mark.parametrize("state", [Phase.FAILED, Phase.CANCELLED, Phase.EXPIRED])
 def test_a_flex_start_expiry_opens_the_next_tier_however_it_is_worded(state):
     expires = Fate(ends_after=span(1440), ends_as=state, message="Any words at all.")
@@ -157,14 +282,20 @@ def test_a_flex_start_expiry_opens_the_next_tier_however_it_is_worded(state):
     assert story(night(pinned, flex=expires, a100=runs()).run())[1:] == ["flex 20 capacity", "a100 1460 succeeded"]
 
 
+def minutes_asked(simulation, until):
+    """Of the L4. The journal lists only some of its attempts."""
+    asked, fate = [], simulation.fate
+    simulation.fate = lambda tier, now: asked.append((tier.name, minute(now))) or fate(tier, now)
+    simulation.run(until=at(until))
+    return [moment for name, moment in asked if name == "l4"]
+
+
 def test_the_pause_before_asking_again_doubles_up_to_a_limit():
-    journal = night(l4=NO_QUOTA).run(until=at(65))
-    assert [minute(a.intended_at) for a in journal.attempts if a.tier == "l4"] == [0, 1, 3, 7, 15, 31, 47, 63]
+    assert minutes_asked(night(l4=NO_QUOTA), until=65) == [0, 1, 3, 7, 15, 31, 47, 63]
 
 
 def test_a_tier_that_searched_for_long_is_asked_again_after_the_shortest_pause():
-    journal = night(l4=sold_out(20)).run(until=at(130))
-    assert [minute(a.intended_at) for a in journal.attempts if a.tier == "l4"] == [0, 21, 42, 63, 84, 105, 126]
+    assert minutes_asked(night(l4=sold_out(20)), until=130) == [0, 21, 42, 63, 84, 105, 126]
 
 
 def test_a_rival_that_starts_seconds_before_the_preferred_tier_still_loses():

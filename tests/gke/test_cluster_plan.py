@@ -135,10 +135,11 @@ def test_a_cluster_that_is_down_passes_the_night_to_vertex(lab):
     assert "does not answer" in journal.attempts[0].end.message
 
 
-def test_a_cluster_that_does_not_exist_is_a_mistake_to_report(lab):
+def test_a_cluster_that_does_not_exist_is_reported_and_the_next_tier_trains(lab):
     lab.workload("w", ladder=[EXAMPLE, "vertex_ai_l4.yaml"])
     journal = lab.run("w", run_id="run")
-    assert (reasons(journal), lab.jobs()) == (["refused"], []) and "clusters/training" in journal.failure.message
+    assert journal.verified and reasons(journal) == ["refused", "succeeded"]
+    assert "clusters/training" in journal.attempts[0].end.message
 
 
 def test_a_missing_extra_says_what_to_install(lab, monkeypatch):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tests.support.gke_requests import CPU, LAUNCHES, RESERVATION, SLICE, first_attempt
 from tests.support.kubelet import expand
 from trainops.config.problems import InvalidInput
+from trainops.core import stored
 from trainops.core.gke.job import kubernetes_job
 from trainops.core.gke.pods import literal
 from trainops.core.request import Checkpoint, Request
@@ -92,7 +93,7 @@ def test_a_replica_is_told_its_role_as_on_vertex(tmp_path, index, pool, role, nu
 @pytest.mark.parametrize("kind", LAUNCHES)
 def test_a_request_comes_back_from_the_journal_as_it_was(tmp_path, kind):
     request, _ = first_attempt(tmp_path, **LAUNCHES[kind])
-    assert Request.model_validate_json(request.model_dump_json()) == request
+    assert stored.decode(Request, stored.encode(request)) == request
 
 
 @pytest.mark.parametrize(

@@ -53,8 +53,9 @@ class Bench:
         self.lab.workload("model", **{"verify": rules, "retry_after": "1m", **changes})
 
     def skip(self, **duration):
-        """Moves the workers' clock on."""
+        """Moves the workers' clock on, and the bucket's."""
         self.ahead += timedelta(**duration)
+        self.cloud.set_clock_ahead(self.ahead)
 
     def accept(self, run_id="run", attempt_id="a", **inputs):
         occasion = Occasion("manual", Owner(kind="airflow", dag_id="model", run_id=attempt_id), datetime.now(UTC))

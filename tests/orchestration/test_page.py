@@ -175,7 +175,7 @@ def test_a_long_line_of_resumes_is_sampled_from_end_to_end(past, monkeypatch):
     past.cloud.calls.clear()
     line = lineage(past.deployment, journal)
     assert [stretch.points[0].step for stretch in line.stretches] == [1, 5, 9, 10]
-    assert (line.whole, line.sampled, len(past.cloud.calls)) == (True, True, 1 + 3 * 2 + 4 * 2)
+    assert (line.whole, line.sampled, len(past.cloud.calls)) == (True, True, 1 + 3 * 3 + 4 * 2)
 
 
 def test_a_huge_untidy_file_is_sampled_and_divergence_is_named(past):

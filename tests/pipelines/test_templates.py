@@ -98,7 +98,7 @@ def test_a_large_template_is_pinned_by_hash_and_an_edit_cannot_reach_its_request
     lab.cloud.set_scenario(playing())
     journal = lab.drive(ticket, lambda journal: journal.trained)
     assert lab.cloud.path(journal.request.pipeline.uri).read_bytes() == content
-    assert len(journal.encode()) < 20_000 < len(json.dumps(lab.cloud.pipelines.everything()[0].body))
+    assert len(journal.model_dump_json()) < 20_000 < len(json.dumps(lab.cloud.pipelines.everything()[0].body))
 
 
 def test_building_a_dag_does_not_read_the_template(lab):

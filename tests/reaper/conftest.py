@@ -46,6 +46,7 @@ class Yard:
 
     def sweep(self, later=timedelta(), airflow=True, dry_run=False):
         deployment = replace(self.lab.deployment, now=lambda: datetime.now(UTC) + later)
+        self.cloud.set_clock_ahead(later)
         self.cloud.calls.clear()
         sweep = reap(Project(self.lab.configs), deployment, self.airflow if airflow else None, dry_run=dry_run)
         assert "vertex.create" not in self.calls

@@ -133,14 +133,21 @@ def test_another_deployments_job_is_not_touched(yard):
     assert (yard.actions(), yard.changes) == ([], [])
 
 
-@pytest.mark.parametrize("damage", [b"{", b'{"format": 99}', None])
-def test_a_job_whose_journal_cannot_be_read_is_left_alone_and_spares_no_other(yard, damage):
+@pytest.mark.parametrize(
+    ("damage", "actions", "state"),
+    [
+        (b"{", ["repair", "cancel", "close"], "CANCELLED"),
+        (None, ["cancel"], "CANCELLED"),
+        (b'{"format": 99}', ["left alone"], "RUNNING"),
+    ],
+)
+def test_an_ended_runs_job_is_stopped_unless_its_journal_is_newer(yard, damage, actions, state):
     yard.start("a"), yard.start("b")
     folder = yard.cloud.path(f"{yard.lab.deployment.root}/requests/a/attempt/auto/journal")
     max(folder.iterdir()).write_bytes(damage) if damage else shutil.rmtree(folder)
     yard.airflow.over.update("ab")
-    assert yard.actions() == [("a", "left alone"), ("b", "cancel"), ("b", "close")]
-    assert yard.lab.states() == ["RUNNING", "CANCELLED"]
+    assert sorted(yard.actions()) == sorted([*(("a", action) for action in actions), ("b", "cancel"), ("b", "close")])
+    assert yard.lab.states() == [state, "CANCELLED"]
 
 
 def test_a_refused_cancel_is_an_error_and_the_next_sweep_sends_it_again(yard):

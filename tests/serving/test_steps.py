@@ -201,7 +201,8 @@ def test_an_approval_is_remembered_and_a_rejection_deploys_nothing(bench):
 
 def test_a_command_finds_on_a_later_day_what_it_left_open(bench):
     def left_open(owner, approve):
-        return (moment := moment_left_open(bench.deployment, owner, approve=approve)) and moment.day
+        moment = moment_left_open(bench.deployment, lambda journal: journal.owner == owner, approve=approve)
+        return moment and moment.day
 
     bench.configure(*BATCH, approval=True)
     command, slow = Owner(kind="terminal", run_id="command"), bench.hold("work.batch")

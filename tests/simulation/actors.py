@@ -3,6 +3,7 @@
 from greenlet import getcurrent, greenlet
 
 from trainops.cloud.protocols import CloudError, Throttled, Unavailable
+from trainops.core.journal import UnreadableJournal
 
 CALLS_BEFORE_IT_COUNTS_AS_A_LOOP = 3000
 
@@ -10,10 +11,12 @@ CALLS_BEFORE_IT_COUNTS_AS_A_LOOP = 3000
 class Actor:
     """Runs `work(actor)` in turns. Only one actor runs at a time, so a schedule repeats exactly."""
 
-    def __init__(self, world, role, work, ticket=None):
+    def __init__(self, world, role, work, ticket=None, on_failure=None):
         self.world, self.role, self.began, self.began_at = world, role, world.moment(), world.now
         self.calls, self.pause_at, self.skips = 0, None, 0
-        self._work, self.ticket = work, ticket
+        self._work, self.ticket, self.on_failure = work, ticket, on_failure
+        self.met_a_fault = False
+        """In reading jobs, so that it may not have seen them all."""
         self._thread = greenlet(self._main)
 
     def _main(self):
@@ -21,6 +24,11 @@ class Actor:
             self._work(self)
         except Unavailable:
             self.world.seen["a step failed and was left for a retry"] += 1
+        except UnreadableJournal:
+            assert self.world.referee.damaged, f"{self.role} could not read a journal that nothing had damaged"
+            self.world.seen["unreadable"] += 1
+            if self.on_failure:
+                self.on_failure()
         except CloudError as error:
             raise AssertionError(f"{self.role} failed for good: {error}") from error
 
@@ -50,6 +58,7 @@ class Actor:
         assert self.calls < CALLS_BEFORE_IT_COUNTS_AS_A_LOOP, f"{self.role} loops for ever"
         self._pass(f"before {kind}")
         fault = self.world.fault_for(kind)
+        self.met_a_fault |= bool(fault) and kind in ("find", "observe")
         if fault == "429":
             raise Throttled("Quota exceeded for quota metric 'requests' per minute", 8)
         if fault == "503":

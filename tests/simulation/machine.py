@@ -1,6 +1,6 @@
 """The state machine. Hypothesis picks what happens and a seed; the seed picks to whom, and at which call."""
 
-from collections import Counter, OrderedDict
+from collections import Counter
 from contextlib import contextmanager
 from unittest.mock import patch
 
@@ -9,9 +9,10 @@ from hypothesis import seed as seeded
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
+from tests.simulation.damage import DAMAGE
 from tests.simulation.runs import TIERS, three_requests
 from tests.simulation.world import World
-from trainops.core.journal import Journal
+from trainops.steps import deployment
 
 WORKERS = {
     World.all_work: 8,
@@ -32,7 +33,8 @@ EVENTS = {
     World.a_job_succeeds: 3,
     World.a_job_is_interrupted: 4,
     World.a_trainer_fails: 2,
-    World.a_waiting_job_fails: 1,
+    World.a_trainer_stops_short: 1,
+    World.a_waiting_job_fails: 3,
     World.a_job_misbehaves: 2,
     World.a_run_is_triggered: 2,
     World.a_run_is_cleared: 3,
@@ -61,6 +63,8 @@ def machine(seen: Counter):
             tiers = TIERS[: world.dice.choice([1, 2, 3, 3])]
             world.requests = three_requests(race=race, gpu_slots=slots, max_cost=cap, tiers=tiers)
             world.supply_changes()
+            # Damage excuses some invariants, so most schedules have none.
+            self.events = EVENTS | DAMAGE if world.dice.random() < 0.4 else EVENTS
             for request in world.dice.sample(world.requests, world.dice.choice([1, 1, 2, 3])):
                 world.worker(world.trigger(request)).run()
 
@@ -69,7 +73,7 @@ def machine(seen: Counter):
             world, self.broken = self.world, True
             # Hypothesis repeats values, and the same seed twice should not mean the same step twice.
             world.dice.seed(seed + world.dice.getrandbits(32))
-            for table in (EVENTS, EVENTS, WORKERS):
+            for table in (self.events, self.events, WORKERS):
                 world.dice.choices(list(table), table.values())[0](world)
             self.broken = False
 
@@ -82,20 +86,9 @@ def machine(seen: Counter):
 
 
 @contextmanager
-def remembering_snapshots():
-    """Parsing snapshots is half of a schedule's time, so the reader gets the journal that the bytes were made from."""
-    encode, journals = Journal.encode, OrderedDict()
-
-    def remember(journal):
-        journals[content := encode(journal)] = journal
-        if len(journals) > 1000:
-            journals.popitem(last=False)
-        return content
-
-    def recall(content, uri, decode=Journal.decode):
-        return journals.get(content) or decode(content, uri)
-
-    with patch.object(Journal, "encode", remember), patch.object(Journal, "decode", recall):
+def short_journals():
+    """So that schedules reach pruning, and stale writers meet the numbers that it frees."""
+    with patch.multiple(deployment, FIRST_SNAPSHOTS_KEPT=6, LAST_SNAPSHOTS_KEPT=4):
         yield
 
 
@@ -103,6 +96,6 @@ def explore(schedules, *, shrink=True):
     """Raises at the first broken invariant. Returns how often the schedules reached each kind of event."""
     seen, phases = Counter(), [Phase.generate, Phase.shrink] if shrink else [Phase.generate]
     options = settings(max_examples=schedules, stateful_step_count=STEPS, phases=phases, report_multiple_bugs=False)
-    with remembering_snapshots():
+    with short_journals():
         run_state_machine_as_test(seeded(1)(machine(seen)), settings=options)
     return seen

@@ -19,6 +19,7 @@ NO_QUOTA = "The following quota metrics exceed quota limits: custom_model_traini
 OUT_OF_MEMORY = "Replicas low on memory: workerpool0."
 EXIT_1 = f"The replica workerpool0-0 exited with a non-zero status of 1.\nTraceback: {STOCK_OUT}"
 PLATFORM_FAULT = "Internal error occurred for the current attempt."
+UNKNOWN_WORDS = "Something that nobody has seen before."
 
 
 class Bucket:
@@ -32,14 +33,17 @@ class Bucket:
     def write(self, uri, content=b"data", if_generation=None, metadata=None):
         if not self._matches(uri, if_generation):
             return False
+        self.put(uri, content, metadata)
+        if "/journal/" in uri:
+            self.world.referee.journal_written(uri, content)
+        return True
+
+    def put(self, uri, content, metadata):
         if uri not in self.objects:
             insort(self.names, uri)
         generation = next(self._generations)
         self.objects[uri] = StoredObject(uri, len(content), None, generation, self.world.now, dict(metadata or {}))
         self.contents[uri] = content
-        if "/journal/" in uri:
-            self.world.referee.journal_written(uri, content)
-        return True
 
     def delete(self, uri, if_generation=None):
         if uri not in self.objects or not self._matches(uri, if_generation):
@@ -109,15 +113,22 @@ class Job:
         self.healthy_since = None
 
     def checkpoint(self, complete=True):
+        if self.step >= self.request.target_steps:
+            return
         self.step = min(self.step + 1, self.request.target_steps - 1)
         self._write(f"checkpoints/step_{self.step}/model")
         if complete:
             self._write(f"checkpoints/step_{self.step}/COMPLETE")
 
+    def save_at_the_target(self):
+        if self.step < self.request.target_steps:
+            self.step = self.request.target_steps
+            self._write(f"checkpoints/step_{self.step}/model")
+            self._write(f"checkpoints/step_{self.step}/COMPLETE")
+
     def succeed(self, good=True):
         target, self.good_artifacts = self.request.target_steps, good
-        self._write(f"checkpoints/step_{target}/model")
-        self._write(f"checkpoints/step_{target}/COMPLETE")
+        self.save_at_the_target()
         self._write("result.json", json.dumps({"step": target - (not good), "attempt": self.attempt.id}).encode())
         self.end(Phase.SUCCEEDED)
 
@@ -173,7 +184,9 @@ class JobService:
         if offer == "no quota":
             raise Throttled(NO_QUOTA, 8)
         if offer == "refused":
-            raise Refused("Machine type is not supported.", 3)
+            raise Refused("The request is not valid.", 3)
+        if offer == "no reservation":
+            raise Refused("The reservation projects/p/zones/z/reservations/r was not found.", 5)
         labels = {
             DEPLOYMENT_LABEL: deployment_label(request.home),
             REQUEST_LABEL: request.label,
@@ -186,6 +199,8 @@ class JobService:
         reply = job.status(by_name=True)
         if offer == "sold out":
             job.end(Phase.FAILED, 8, STOCK_OUT)
+        elif offer == "fails to start":
+            job.end(Phase.FAILED, 13, world.dice.choice([PLATFORM_FAULT, UNKNOWN_WORDS]))
         elif offer == "at once":
             job.start()
         return reply
@@ -238,6 +253,16 @@ class MemoryStorage:
 
     def delete(self, uri, *, if_generation=None):
         return self.call("write deletion", lambda: self.bucket.delete(uri, if_generation), changes=True)
+
+    def delete_all(self, objects):
+        return sum(self.delete(stored.uri, if_generation=stored.generation) for stored in objects)
+
+    def copy_all(self, sources):
+        for uri, source in sources.items():
+            self.write(uri, self.read(source.uri) or b"", if_generation=0)
+
+    def now(self):
+        return self.bucket.world.now
 
 
 class MemoryBackend:

@@ -128,21 +128,24 @@ class Run:
 
     def _wakes(self, watch, deployment):
         tick = Tick(deployment, Allowance(), interval=4)
+        if watch.still_in_line(tick):
+            return False
         if watch.is_calm({site: tick.fleet(site) for site in sorted(watch.sites)}, self.world.now):
             return False
         wake = watch.look(tick)
-        assert not (wake and wake.error), wake.error
+        assert not (wake and wake.error) or self.key in self.world.referee.damaged, wake.error
         return wake
 
     def _supervise(self, actor, deployment, turn, task, ticket):
         watch = self.watch
-        if watch and not (self.alarm and self.world.now >= self.alarm) and not self._wakes(watch, deployment):
+        wake = None
+        if watch and not (self.alarm and self.world.now >= self.alarm) and not (wake := self._wakes(watch, deployment)):
             return None
         self.watch = None
         if task == "train":
             if not watch:
                 upload_config(deployment, ticket)
-            standing = Supervisor(deployment, Airflow(actor)).drive(ticket)
+            standing = Supervisor(deployment, Airflow(actor), job_ended=bool(wake and wake.job_ended)).drive(ticket)
         else:
             standing = clean_up(deployment, ticket, "The run ended.")
         if task == "train" or standing.journal.revision <= ticket.revision:

@@ -11,6 +11,8 @@ MUST_BE_REACHED = {
     *("kill", "twin", "revision", "resume", "verified", "failed"),
     *("capacity", "quota", "not_created", "preempted", "lost_race", "made_way", "out_of_memory"),
     *("cancelled", "cancelled_elsewhere", "record_lost"),
+    *("failed start", "not_offered", "resume at the target"),
+    *("cut short", "rolled back", "metadata lost", "restored", "unreadable", "unrecorded job"),
 }
 
 
@@ -18,4 +20,4 @@ MUST_BE_REACHED = {
 def test_no_schedule_breaks_an_invariant():
     seen = explore(SCHEDULES)
     print(dict(seen.most_common()))
-    assert not MUST_BE_REACHED - seen.keys()
+    assert not MUST_BE_REACHED - (+seen).keys()

@@ -13,10 +13,12 @@ from tests.simulation.runs import HOME, MINUTE, TIERS, Airflow, Run
 from trainops.core.observation import Phase
 from trainops.steps.cleanup import clean_up
 from trainops.steps.deployment import Deployment, Ticket
+from trainops.steps.lost import cancel_by_label, free_by_key, set_aside
 from trainops.steps.reap import Reaper
 
 SITES = sorted({tier.site for tier in TIERS})
 OFFERS = (None, None, None, "at once", "at once", "sold out", "sold out", "no quota", "queued", "refused")
+OFFERS += ("fails to start", "no reservation")
 POINTS = {
     "": 40,
     "before write journal": 4,
@@ -41,6 +43,8 @@ class World:
         self.dice = random.Random(0)
         self.bucket, self.service, self.referee = vertex.Bucket(self), vertex.JobService(self), Referee(self)
         self.runs, self.paused, self.acting = [], [], None
+        self.backup, self.named = None, set()
+        """The bucket as it was; and the requests of which the last sweep told a person."""
         self.faults = {}
         """By kind of call ("" is any): the chance of a fault, and the faults to choose from."""
         self.root = Deployment(HOME, None).root
@@ -65,17 +69,24 @@ class World:
     # Workers.
 
     def worker(self, run):
-        return Actor(self, run.task, partial(run.work, turn=run.turn, task=run.task), run.ticket)
+        return Actor(self, run.task, partial(run.work, turn=run.turn, task=run.task), run.ticket, run.fail)
 
     def reaper(self):
-        return Actor(self, "reaper", lambda actor: Reaper(self.deployment(actor), Airflow(actor)).sweep(SITES))
+        def sweep(actor):
+            found = Reaper(self.deployment(actor), Airflow(actor)).sweep(SITES)
+            self.named = {finding.key for finding, _ in found.damage}
+
+        return Actor(self, "reaper", sweep)
 
     def canceller(self, key):
         def cancel(actor):
             deployment = self.deployment(actor)
-            if journal := deployment.find(key):
+            if journal := deployment.find_readable(key):
                 ticket = Ticket(key=key, revision=journal.revision + bool(journal.next_request), home=HOME)
                 clean_up(deployment, ticket, "Someone cancelled it.")
+            elif not cancel_by_label(deployment, key, SITES)[0]:
+                free_by_key(deployment, key)
+                set_aside(deployment, key)
 
         return Actor(self, "cancel", cancel)
 
@@ -215,9 +226,14 @@ class World:
     def a_job_is_interrupted(self):
         for job in self.any_of(self.jobs("running")):
             job.checkpoint()
-            job.checkpoint(complete=False)
+            job.checkpoint(complete=False) if self.dice.random() < 0.7 else job.save_at_the_target()
             code, message = self.dice.choice([(8, vertex.STOCK_OUT), (13, vertex.PLATFORM_FAULT)])
             job.end(Phase.FAILED, code, message, late=self.dice.random() < 0.3)
+
+    def a_trainer_stops_short(self):
+        for job in self.any_of(self.jobs("running")):
+            job.checkpoint()
+            job.end(Phase.SUCCEEDED)
 
     def a_trainer_fails(self):
         for job in self.any_of(self.jobs("running")):
@@ -226,7 +242,8 @@ class World:
 
     def a_waiting_job_fails(self):
         for job in self.any_of(self.jobs("waiting")):
-            job.end(Phase.FAILED, 8, vertex.STOCK_OUT, late=self.dice.random() < 0.5)
+            message = self.dice.choice([vertex.STOCK_OUT, vertex.PLATFORM_FAULT, vertex.UNKNOWN_WORDS])
+            job.end(Phase.FAILED, 8, vertex.STOCK_OUT if job.started_at else message, late=self.dice.random() < 0.5)
 
     def a_job_misbehaves(self):
         for job in self.any_of(self.jobs("running")):
@@ -257,6 +274,8 @@ class World:
             self.pass_time(4 * MINUTE)
             self.all_work()
             self.the_reaper_sweeps()
+            for key in sorted(self.named):
+                self.canceller(key).run()
             if not self.live_runs and not self.jobs("alive") and not self.bucket.list(f"{self.root}/live/"):
                 return
             for job in self.jobs("alive"):

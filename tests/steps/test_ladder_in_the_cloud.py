@@ -135,7 +135,7 @@ def test_creates_are_paced_for_each_site(lab):
     granted = next(count for count in range(100) if pace.take_token(frozen, site))
     assert granted == pace.TOKENS < 60
     assert pace.take_token(deployment, site._replace(region="us-east4")) is None
-    assert len(pace.recent_sites(deployment, timedelta(hours=1))) == 2
+    assert len(pace.recent_sites(deployment)) == 2
 
     held = Supervisor(frozen).drive(ticket)
     assert (held.journal.attempts, lab.jobs()) == ((), [])

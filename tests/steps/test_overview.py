@@ -47,7 +47,7 @@ def test_live_requests_come_first_and_a_reopened_one_is_listed_once(lab, record)
 def test_a_damaged_journal_is_listed_as_unreadable(lab, record):
     record(1, live=True)
     key = record(2, live=True).key
-    lab.deployment.storage.write(f"{lab.deployment.root}/requests/{key}/journal/00000002.json", b"{")
+    lab.deployment.storage.write(f"{lab.deployment.root}/requests/{key}/journal/00000001.json", b"{")
     assert [summary.state for summary in recent(lab.deployment)] == ["unreadable", "queued"]
 
 
@@ -58,7 +58,7 @@ def test_only_the_allowed_dags_are_listed_and_the_rest_cost_no_calls(lab, record
         record(number, dag=None if number % 3 else "theirs", live=number % 2)
     before = len(lab.cloud.calls)
     assert runs(recent(lab.deployment, allowed={"mine"}, limit=2)) == ["r1", "r0"]
-    assert len(lab.cloud.calls) - before == 4
+    assert len(lab.cloud.calls) - before == 5
     assert runs(recent(lab.deployment, allowed={"mine", *map(str, range(250))})) == ["r1", "r0"]
     assert recent(lab.deployment, allowed=set()) == []
 

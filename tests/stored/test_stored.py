@@ -1,21 +1,29 @@
 """What users have stored stays readable. Never edit these files: a new format gets a folder of its own."""
 
+import hashlib
 import json
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
+from trainops.config import hardware
+from trainops.core import stored
 from trainops.core.job_body import custom_job
 from trainops.core.journal import FORMAT, Journal
+from trainops.core.journal_format import decode_snapshot, encode_snapshot
+from trainops.core.preview import first_attempts
+from trainops.core.providers import job_body
 from trainops.core.receipt import receipt
+from trainops.core.release.standing import unfinished
 from trainops.orchestration.factory import workload_dags
 from trainops.orchestration.release_trigger import ReleaseTrigger
 from trainops.orchestration.trigger import RequestTrigger
 from trainops.steps.deployment import Ticket
 
 HERE = Path(__file__).parent
-JOURNALS = sorted(HERE.glob("format-*/*.json"))
+NAMES = sorted(path.name for path in HERE.glob("format-1/*.json"))
+NOW = datetime(2027, 2, 1, tzinfo=UTC)
 TICKET = {
     "key": "flying/attempt/auto",
     "revision": 1,
@@ -24,19 +32,88 @@ TICKET = {
 
 
 def read(path):
-    return Journal.decode(path.read_bytes(), path.name)
+    return decode_snapshot(path.read_bytes(), path.name, lambda sha: (path.parent / f"pinned/{sha}.json").read_bytes())
 
 
-@pytest.mark.parametrize("path", JOURNALS, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_a_stored_journal_opens_whole(path):
-    journal, stored = read(path), json.loads(path.read_bytes())
-    assert receipt(journal, datetime.now(UTC))["key"] == stored["request"]["key"]
-    # A field that is added or dropped shows here, and needs a new format number.
-    assert stored["format"] < FORMAT or json.loads(journal.encode()) == stored
+def is_within(old, new):
+    """Whether `new` holds every value of `old`."""
+    if isinstance(old, dict):
+        return all(name in new and is_within(value, new[name]) for name, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(is_within, old, new))
+    return old == new
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_format_1_journal_opens_whole(name):
+    path = HERE / "format-1" / name
+    journal, document = read(path), json.loads(path.read_bytes())
+    assert is_within(document, journal.model_dump(mode="json"))
+    assert receipt(journal, NOW)["key"] == document["request"]["key"]
+    assert stored.decode(Journal, stored.encode(journal)) == journal
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_format_2_journal_means_what_the_format_1_journal_did(name):
+    """Format 2 leaves out empty defaults, so this fails if a default changes under a stored request."""
+    old, new = read(HERE / "format-1" / name), read(HERE / "format-2" / name)
+    assert new.but(format=1, request_sha256="", next_request_sha256="") == old
+    assert is_within(json.loads((HERE / "format-2" / name).read_bytes()), json.loads(encode_snapshot(new)))
 
 
 def test_todays_format_has_stored_examples():
-    assert HERE / f"format-{FORMAT}/in_flight.json" in JOURNALS
+    assert (HERE / f"format-{FORMAT}/in_flight.json").exists()
+
+
+@pytest.mark.parametrize("folder", ["format-1", "format-2"])
+def test_steps_that_were_done_after_verification_stay_done(folder):
+    assert unfinished(read(HERE / folder / "served.json")) == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_journal_opens_and_makes_its_jobs_when_every_machine_is_retired(name, monkeypatch):
+    def jobs():
+        request = read(HERE / "format-1" / name).request
+        return [job_body(request, attempt) for attempt in first_attempts(request, None, NOW)]
+
+    before = jobs()
+    for table in (hardware.MACHINES, hardware.TPUS):
+        for machine in list(table):
+            monkeypatch.delitem(table, machine)
+    assert jobs() == before
+
+
+def test_values_that_a_file_may_no_longer_hold_are_read_from_a_journal():
+    document = json.loads((HERE / "format-1/in_flight.json").read_bytes())
+    document["request"]["tiers"][2]["launch"] |= {"boot_disk_type": "pd-retired", "boot_disk_size_gb": 10}
+    document["request"]["trainer"]["args"].append("--old={withdrawn_placeholder}")
+    document["request"]["time_limit"] = "99999999s"
+    journal = decode_snapshot(json.dumps(document).encode(), "old", None)
+    assert is_within(document, journal.model_dump(mode="json"))
+
+
+def test_fields_of_a_later_release_are_carried_through_a_rewrite(lab):
+    deployment, journal = lab.deployment, read(HERE / "format-1/served.json")
+    request, snapshot = stored.dump(journal.request), json.loads(encode_snapshot(journal))
+    added = [request, request["trainer"], request["tiers"][0]["launch"], request["rules"]]
+    added += [snapshot, snapshot["attempts"][0], snapshot["release"]["settings"]["registry"]]
+    for number, part in enumerate(added):
+        part["later"] = {"number": number}
+    sha256 = hashlib.sha256(content := json.dumps(request).encode()).hexdigest()
+    deployment.storage.write(deployment.request_uri(journal.key, sha256), content)
+    snapshot |= {"format": FORMAT, "request_sha256": sha256}
+    deployment.storage.write(deployment.snapshot_uri(journal.key, journal.sequence), json.dumps(snapshot).encode())
+
+    found = deployment.load(journal.key)
+    changed = found.with_attempt(found.attempts[0].but(rejected=True))
+    deployment.save(found, changed.but(request=found.request.but(scratch=("other",))))
+
+    again = stored.dump(lab.deployment.load(journal.key))
+    request = again["request"]
+    kept = [request, request["trainer"], request["tiers"][0]["launch"], request["rules"]]
+    kept += [again, again["attempts"][0], again["release"]["settings"]["registry"]]
+    assert [part["later"]["number"] for part in kept] == list(range(7))
+    assert (request["scratch"], again["attempts"][0]["rejected"]) == (["other"], True)
 
 
 def test_a_job_in_flight_is_still_found_by_its_labels():
@@ -54,7 +131,7 @@ def test_what_airflow_stores_of_a_deferred_task_keeps_its_names():
     arguments = {"ticket": TICKET, **options}
     assert RequestTrigger(**arguments).serialize() == ("trainops.orchestration.trigger.RequestTrigger", arguments)
     assert ReleaseTrigger(TICKET, {}).serialize()[0] == "trainops.orchestration.release_trigger.ReleaseTrigger"
-    assert Ticket.model_validate(TICKET).model_dump(mode="json") == TICKET
+    assert stored.restore(Ticket, TICKET).model_dump(mode="json") == TICKET
     dag = workload_dags(HERE.parents[1] / "configs")["workload:small_nightly"]
     assert set(dag.task_ids) == {"validate", "upload_config", "submit", "wait", "verify", "cleanup"}
     assert all(callable(dag.get_task(task).resume) for task in ("submit", "wait", "cleanup"))

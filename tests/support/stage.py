@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import psutil
 
-from trainops.core.journal import Journal
+from trainops.core.journal_format import decode_snapshot
 from trainops.demo.processes import session_members
 from trainops.demo.waiting import wait_until
 
@@ -72,7 +72,10 @@ class Run:
     def journal(self):
         """Read from the bucket's folder, so that it is no call and meets no fault."""
         snapshots = sorted(self.cloud.path(f"{self.stage.root}/requests/{self.key}/journal").glob("[0-9]*.json"))
-        return Journal.decode(snapshots[-1].read_bytes(), self.key) if snapshots else None
+        if not snapshots:
+            return None
+        pinned = snapshots[-1].parents[1] / "pinned"
+        return decode_snapshot(snapshots[-1].read_bytes(), self.key, lambda sha: (pinned / f"{sha}.json").read_bytes())
 
     @property
     def jobs(self):

@@ -77,6 +77,7 @@ def test_cleanup_removes_scratch_but_never_a_checkpoint_or_what_was_verified(lab
         "checkpoints/step_00000004",
         "config.json",
         "manifest.json",
+        "metrics.jsonl",  # The manifest lists it.
         "result.json",
     }
     assert lab.run("w").verified

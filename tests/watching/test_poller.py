@@ -20,9 +20,11 @@ class Triggerer:
 
     def watch(self, journal):
         watch = Watch(journal.key, sequence=journal.sequence)
-        return asyncio.create_task(
-            poller.until_needed(ticket_of(journal).home, watch, self.warnings[journal.key].append)
-        )
+
+        async def error():
+            return (await poller.until_needed(ticket_of(journal).home, watch, self.warnings[journal.key].append)).error
+
+        return asyncio.create_task(error())
 
     def count(self, name):
         return sum(call.name == name for call in self.lab.cloud.calls)
@@ -56,14 +58,14 @@ def test_triggers_share_listings_and_outlive_the_one_that_started_the_poller(tri
     async def story():
         journals = [training.add(f"run-{number}") for number in range(20)]
         first, second, *others = map(triggerer.watch, journals)
-        await triggerer.until(lambda: triggerer.count("storage.download") == 20)
+        await triggerer.until(lambda: triggerer.count("storage.download") == 40)
         first.cancel()
         await triggerer.ticks(3)
         triggerer.end(journals[1])
         assert await second is None
         await triggerer.ticks(2)
         assert not any(task.done() for task in others)
-        assert (triggerer.count("storage.download"), triggerer.count("vertex.get")) == (20, 1)
+        assert (triggerer.count("storage.download"), triggerer.count("vertex.get")) == (40, 0)
 
     asyncio.run(story())
 
@@ -78,7 +80,7 @@ def test_a_hung_read_holds_up_only_its_own_request(triggerer, training):
         await triggerer.ticks(2 * poller.THREADS)
         triggerer.end(other)
         assert await other_task is None
-        assert triggerer.count("vertex.get") == 2
+        assert triggerer.count("vertex.get") == 1
         triggerer.fail()
         assert await stuck_task is None
 
@@ -89,7 +91,7 @@ def test_the_next_listing_overtakes_a_hung_one(triggerer, training):
     async def story():
         journals = [training.add(f"run-{number}") for number in range(2 * poller.THREADS)]
         tasks = list(map(triggerer.watch, journals))
-        await triggerer.until(lambda: triggerer.count("storage.download") == len(journals))
+        await triggerer.until(lambda: triggerer.count("storage.download") == 2 * len(journals))
         await triggerer.ticks(3)
         triggerer.fail(call="vertex.list", hang="forever", times=1)
         await triggerer.ticks(1)

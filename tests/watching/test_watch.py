@@ -21,9 +21,11 @@ def watching(journal, **options):
     return Watch(journal.key, sequence=journal.sequence, **options)
 
 
-def tick(lab, later=timedelta(), allowance=None):
-    lab.cloud.calls.clear()
+def tick(lab, later=timedelta(), allowance=None, bucket_too=True):
     deployment = replace(lab.deployment, now=lambda: datetime.now(UTC) + later)
+    lab.cloud.set_clock_ahead(later if bucket_too else timedelta())
+    deployment.storage.get(deployment.root)  # A triggerer's client has had a reply, and so knows the bucket's time.
+    lab.cloud.calls.clear()
     return Tick(deployment, allowance or Allowance(), 4)
 
 
@@ -39,7 +41,7 @@ def test_a_tick_costs_a_call_for_each_page_of_live_jobs(lab, training):
     training.add_finished_jobs(300)
     watches = [watching(training.add(f"run-{number}")) for number in range(120)]
     assert woken(watches, tick(lab)) == []
-    assert calls(lab) == {"vertex.list": 2, "storage.download": 120}
+    assert calls(lab) == {"vertex.list": 2, "storage.download": 2 * 120}
     assert woken(watches, tick(lab)) == []
     assert calls(lab) == {"vertex.list": 2}
 
@@ -49,8 +51,13 @@ def test_only_the_request_whose_job_ended_is_woken(lab, training):
     watches = list(map(watching, journals))
     woken(watches, tick(lab))
     lab.cloud.end_job(journals[1].attempts[0].job, "SUCCEEDED")
-    assert woken(watches, tick(lab)) == [journals[1].key]
-    assert calls(lab) == {"vertex.list": 1, "vertex.get": 1}
+    now = tick(lab)
+    assert [watch.look(now) for watch in watches] == [None, Wake(job_ended=True), None]
+    assert Supervisor(lab.deployment, job_ended=True).drive(ticket_of(journals[1])).finished
+    assert {name: count for name, count in calls(lab).items() if "vertex" in name} == {
+        "vertex.list": 1,
+        "vertex.get": 1,
+    }
 
 
 def test_a_job_missing_from_the_list_is_read_by_name_and_wakes_nobody(lab, training):
@@ -79,7 +86,8 @@ def test_a_heartbeat_is_read_once_in_a_stall_period_and_only_a_stale_one_wakes(l
     assert calls(lab)["storage.get"] == 1
     assert not watch.look(tick(lab, timedelta(minutes=20)))
     assert calls(lab) == {"vertex.list": 1}
-    assert watch.look(tick(lab, timedelta(minutes=31))) == Wake()
+    assert not watch.look(tick(lab, timedelta(minutes=31), bucket_too=False)), "only the triggerer's clock is fast"
+    assert watch.look(tick(lab, timedelta(minutes=62))) == Wake()
 
 
 def test_a_waiting_job_wakes_its_task_when_the_next_tier_is_due(lab):
@@ -107,18 +115,19 @@ def test_waiters_share_one_look_at_the_gate_and_only_the_first_gets_a_freed_slot
 def test_a_burst_of_endings_and_its_workers_stay_within_half_the_read_quota(lab, training, monkeypatch):
     clock = SimpleNamespace(seconds=0)
     monkeypatch.setattr(tick_module, "time", SimpleNamespace(monotonic=lambda: clock.seconds))
-    journals = {journal.key: journal for journal in (training.add(f"run-{number}") for number in range(100))}
-    watches, allowance, supervisor = list(map(watching, journals.values())), Allowance(), Supervisor(lab.deployment)
+    journals = {journal.key: journal for journal in (training.add(f"run-{number}") for number in range(250))}
+    watches, allowance, deployment = list(map(watching, journals.values())), Allowance(), lab.deployment
+    woken(watches, tick(lab))
     for journal in journals.values():
         lab.cloud.end_job(journal.attempts[0].job, "SUCCEEDED")
     first = woken(watches, tick(lab, allowance=allowance))
-    assert all(supervisor.drive(ticket_of(journals[key])).finished for key in first)
+    assert all(Supervisor(deployment, job_ended=True).drive(ticket_of(journals[key])).finished for key in first)
     listings_in_a_minute = 66
-    assert 100 < calls(lab)["vertex.list"] + calls(lab)["vertex.get"] <= 300 - listings_in_a_minute
+    assert 500 / 3 < len(first) == calls(lab)["vertex.get"] <= 300 - listings_in_a_minute - calls(lab)["vertex.list"]
     rest = [watch for watch in watches if watch.key not in first]
     clock.seconds = 59
     assert woken(rest, tick(lab, allowance=allowance)) == []
-    assert calls(lab) == {"vertex.list": 1}
+    assert "vertex.get" not in calls(lab)
     clock.seconds = 60
     assert len(woken(rest, tick(lab, allowance=allowance))) == len(rest) > 0
 
@@ -130,4 +139,4 @@ def test_a_failed_listing_is_asked_once_and_is_no_news_of_any_job(lab, training)
     for watch in watches:
         with pytest.raises(Unavailable):
             watch.look(failing)
-    assert calls(lab) == {"storage.download": 3, "vertex.list": 1}
+    assert calls(lab) == {"storage.download": 2 * 3, "vertex.list": 1}

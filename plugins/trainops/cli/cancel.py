@@ -1,7 +1,8 @@
 """`trainops cancel`."""
 
-from contextlib import suppress
-from typing import Annotated
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +18,13 @@ from trainops.cli.common import (
     show_json,
 )
 from trainops.cli.signals import supervising
+from trainops.config.problems import invalid
+
+if TYPE_CHECKING:
+    from trainops.config.project import Project
+    from trainops.core.journal import Journal
+    from trainops.steps.deployment import Deployment
+    from trainops.steps.lookup import Target
 
 
 def cancel(
@@ -31,30 +39,26 @@ def cancel(
     from trainops.core.reasons import Reason
     from trainops.core.receipt import receipt
     from trainops.core.release.standing import unfinished
-    from trainops.steps.deployment import Ticket
-    from trainops.steps.foreground import Foreground
-    from trainops.steps.lookup import one_request
-    from trainops.steps.supervisor import Supervisor
+    from trainops.steps.cancel import cancel_request
+    from trainops.steps.lookup import one_key
 
     with reported_errors(as_json):
-        wanted, deployment = parse_target(target), connect(Project())
+        wanted, project = parse_target(target), Project()
+        deployment = connect(project)
         try:
-            journal = found = one_request(deployment, wanted)
+            found = deployment.find_readable(key := one_key(deployment, wanted))
         except CloudError:
             say("Nothing was cancelled. Repeat the command, or cancel the job in the console.")
             raise
+        if not found:
+            _cancel_lost(project, deployment, wanted, key, as_json)
+            return
+        _refuse_another_files_request(project, Path(target.strip()), found)
         why = f"Stopped with `trainops cancel`. {printable(reason)[:1000]}".strip()
-        if was_open := bool(found.next_request or not found.closed_at):
-            ticket = Ticket(key=found.key, revision=found.revision + bool(found.next_request), home=deployment.home)
-            with supervising(found.key, as_json, cancelling=True):
-                say(f"Reading the jobs of {found.key}.")
-                # A job that has ended unwatched keeps its own reason. If that cannot be read, the stop still counts.
-                with suppress(CloudError):
-                    supervisor = Supervisor(deployment, may_create=False)
-                    standing = supervisor.advance(found)
-                    if found.stop:
-                        supervisor.say_what_is_awaited(found, standing.journal)
-                journal = Foreground(deployment, ticket).stop(why)
+        was_open = bool(found.next_request or not found.closed_at)
+        with supervising(found.key, as_json, cancelling=True):
+            say(f"Reading the jobs of {found.key}.")
+            journal = cancel_request(deployment, found, why)
         releasing = bool(journal.release and (journal.release.unended or (journal.verified and unfinished(journal))))
         if journal.release:
             from trainops.steps.release.foreground import stop_release
@@ -63,7 +67,7 @@ def cancel(
                 journal = stop_release(deployment, found.key, why)
     failure = journal.failure
     cancelled = was_open and bool(found.next_request or (failure and failure.reason is Reason.CANCELLED))
-    cancelled = cancelled or releasing
+    cancelled = cancelled or releasing or len(journal.attempts) > len(found.attempts)
     if as_json:
         show_json(receipt(journal, deployment.now()) | {"cancelled": cancelled})
     elif not journal.over:
@@ -72,3 +76,28 @@ def cancel(
         show(f"{journal.key} is cancelled, and none of its jobs is alive.")
     else:
         show(f"{journal.key} had already ended ({journal.state}), so there was nothing to cancel.")
+
+
+def _refuse_another_files_request(project: "Project", path: Path, found: "Journal") -> None:
+    """A file is looked up by its name, which a file in another folder may share."""
+    from trainops.config.project import YAML_SUFFIXES
+
+    pinned = found.request.workload_file
+    named_a_file = path.suffix.lower() in YAML_SUFFIXES and os.path.isfile(path)
+    if pinned and named_a_file and os.path.relpath(path, project.folder) != pinned.path:
+        raise invalid(str(path), "", f"{found.key} came from another file, {pinned.path}; give its key to cancel it")
+
+
+def _cancel_lost(project: "Project", deployment: "Deployment", wanted: "Target", key: str, as_json: bool) -> None:
+    from trainops.steps.cancel import cancel_without_a_journal
+    from trainops.steps.pace import recent_sites
+    from trainops.steps.sites import configured_sites
+
+    with supervising(key, as_json, cancelling=True):
+        done = cancel_without_a_journal(deployment, key, configured_sites(project) | recent_sites(deployment))
+    if not done:
+        raise wanted.not_found(deployment)
+    if as_json:
+        show_json({"key": key, "outcome": "unreadable", "cancelled": True, "actions": done})
+    else:
+        show("\n".join([f"The journal of {key} is lost, so its jobs were found by their label. None is alive.", *done]))

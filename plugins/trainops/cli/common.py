@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from trainops.steps.deployment import Deployment
     from trainops.steps.lookup import Target
 
-FAILED, BAD_INPUT = 1, 2
+FAILED, BAD_INPUT, OUTPUT_LOST = 1, 2, 3
 
 # Control characters, which a terminal would obey; marks that reorder text; and bytes that were not UTF-8.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -95,11 +95,33 @@ def say(line: object) -> None:
 
 def show(text: object = "") -> None:
     """A result, on stdout."""
-    print(printable(text), flush=True)
+    write_out(printable(text) + "\n")
 
 
 def show_json(data: Any, *, one_line: bool = False) -> None:
-    print(json.dumps(data, indent=None if one_line else 2), flush=True)
+    write_out(json.dumps(data, indent=None if one_line else 2) + "\n")
+
+
+def write_out(text: str) -> None:
+    """Ends the command with OUTPUT_LOST if stdout cannot be written, as on a full disk."""
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):  # A reader such as `head` has all that it wants.
+            say(f"The result could not be written: {error}")
+        raise typer.Exit(OUTPUT_LOST) from None
+
+
+@contextmanager
+def failing_if(failed: bool) -> Iterator[None]:
+    """Around the printing of a verdict. A failure exits 1 even if it could not be printed."""
+    try:
+        yield
+    except typer.Exit:
+        if not failed:
+            raise
+    if failed:
+        raise typer.Exit(FAILED)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -1,6 +1,7 @@
 """The `trainops` command."""
 
 import io
+import os
 import sys
 from typing import Annotated, Any
 
@@ -88,4 +89,12 @@ def options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A log line may not fit the terminal's encoding.
-    app(prog_name="trainops")
+    try:
+        app(prog_name="trainops")
+    finally:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            try:
+                stream.flush()
+            except OSError:
+                # Python would try again as it exits, and replace the command's status with 120.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

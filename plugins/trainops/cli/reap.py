@@ -10,15 +10,18 @@ from trainops.cli.common import FAILED, JsonOption, connect, reported_errors, sa
 
 def reap(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be done; change nothing.")] = False,
+    rebuild: Annotated[
+        bool, typer.Option("--rebuild", help="Also check the history against every journal, and write what it lacks.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Sweep once for jobs that should have stopped, and apply retention."""
+    """Sweep once for jobs that should have stopped, repair damaged state, and apply retention."""
     from trainops.config.project import Project
     from trainops.steps import reap as reaper
 
     with reported_errors(as_json):
         project = Project()
-        sweep = reaper.reap(project, connect(project), dry_run=dry_run)
+        sweep = reaper.reap(project, connect(project), dry_run=dry_run, rebuild=rebuild)
     for error in sweep.errors:
         say(error)
     if as_json:

@@ -1,17 +1,18 @@
 """`trainops run`: the DAG's steps without Airflow."""
 
 from datetime import UTC, date, datetime, time, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from trainops.cli.common import (
-    FAILED,
     JsonOption,
     SetOption,
     WorkloadArgument,
     airflow_variable,
     connect,
+    failing_if,
     parse_settings,
     reported_errors,
     say,
@@ -65,7 +66,7 @@ def run(
         if asked.file.workload.after_verify and not night:
             from trainops.steps.release.foreground import moment_left_open
 
-            if earlier := moment_left_open(deployment, owner, approve=approve):
+            if earlier := moment_left_open(deployment, asked.sent, approve=approve):
                 asked = ask_for_workload(project, path, given, Occasion("terminal", owner, earlier))
 
         def propose() -> "Proposal":
@@ -77,7 +78,8 @@ def run(
         if asked.typed.inputs.dry_run:
             _show_dry_run(propose())
             return
-        ticket = accept(deployment, lambda: (not verify_only and propose_reattaching(deployment, owner)) or propose())
+        reattach = partial(propose_reattaching, deployment, owner, asked.sent)
+        ticket = accept(deployment, lambda: (not verify_only and reattach()) or propose())
         with supervising(ticket.key, as_json) as interrupt:
             foreground = Foreground(deployment, ticket, interrupt)
             if verify_only:
@@ -87,8 +89,8 @@ def run(
                 from trainops.steps.release.foreground import run_release
 
                 journal = run_release(deployment, journal, interrupt, approve=approve)
-        show_outcome(deployment, journal, as_json)
-    raise typer.Exit(0 if journal.verified and not unfinished(journal) else FAILED)
+        with failing_if(not journal.verified or bool(unfinished(journal))):
+            show_outcome(deployment, journal, as_json)
 
 
 def _start_of(night: str, schedule: "Schedule | None") -> datetime:

@@ -17,6 +17,7 @@ from trainops.cli.common import (
     say,
     show,
     show_json,
+    write_out,
 )
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def _watch(look: "Callable[[], View]", as_json: bool) -> None:
             say(f"Google Cloud is not answering ({error}); trying again.")
         else:
             if redraw:
-                print(CLEAR_SCREEN, end="")
+                write_out(CLEAR_SCREEN)
             if as_json and view.gist != shown:
                 show_json(view.data, one_line=True)
             elif redraw or view.gist != shown:

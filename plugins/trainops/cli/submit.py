@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trainops.cli.common import FAILED, JsonOption, connect, reported_errors, say, show, show_json
+from trainops.cli.common import JsonOption, connect, failing_if, reported_errors, say, show, show_json
 from trainops.cli.signals import supervising
 from trainops.config.problems import invalid
 
@@ -39,8 +39,8 @@ def submit(
             return
         deployment = connect(project)
         journal = _submit(deployment, request, typed, as_json)
-        _show_answer(deployment, journal, as_json)
-    raise typer.Exit(FAILED if journal.failure else 0)
+        with failing_if(bool(journal.failure)):
+            _show_answer(deployment, journal, as_json)
 
 
 def _job_body(request: "Request") -> dict[str, Any]:

@@ -42,7 +42,8 @@ def list_view(project: Project, deployment: Deployment, target: Target | None, l
     line = list(run_line(deployment, name, page_size=1000))[::-1] if name else []
     if target:
         listed = {summary.key for summary in requests}
-        unlisted = [deployment.load(key) for key in target.live_keys(deployment)[:limit] if key not in listed]
+        keys = [key for key in target.live_keys(deployment)[:limit] if key not in listed]
+        unlisted = [journal for journal in map(deployment.find_readable, keys) if journal]
         if not (requests or line or unlisted or project.locate("workloads", target.text).exists()):
             unlisted = [one_request(deployment, target)]
         requests = [*(_summary(deployment, journal) for journal in unlisted), *requests]
@@ -169,6 +170,8 @@ def _attempt_row(attempt: Attempt, states: dict[str, str]) -> tuple[object, ...]
     outcome = said(attempt.end) if attempt.end else "running" if attempt.started_at else "waiting"
     if not attempt.end and attempt.id in states:
         outcome += f" ({states[attempt.id]})"
+    if attempt.repeats:
+        outcome += f", and {attempt.repeats:,} more like it"
     job = attempt.job and job_id(attempt.job)
     return attempt.id, attempt.tier, job, f"{attempt.intended_at:%m-%d %H:%M:%S}", outcome
 

@@ -1,6 +1,6 @@
 """What the steps need of a cloud, and how its calls can fail."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Protocol
@@ -55,6 +55,15 @@ class Storage(Protocol):
         """False if the generation did not match (0: the object existed). A retry can collide with its own write."""
 
     def delete(self, uri: str, *, if_generation: int | None = None) -> bool: ...
+
+    def delete_all(self, objects: Iterable[StoredObject]) -> int:
+        """Deletes several at a time and returns how many. One that was rewritten since it was listed is kept."""
+
+    def copy_all(self, sources: Mapping[str, StoredObject]) -> None:
+        """Copies each object to the address that is its key, inside Google Cloud. Overwrites nothing."""
+
+    def now(self) -> datetime:
+        """The time by the clock that dates the objects. It may be a second behind, and is never ahead."""
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,14 @@
 
 import mimetypes
 import os
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+from itertools import islice
+from typing import Any, TypeVar
 
 from google.api_core.exceptions import ClientError, NotFound, PreconditionFailed, RequestRangeNotSatisfiable
 from google.auth.credentials import Credentials
@@ -17,6 +22,10 @@ from trainops.core.objects import StoredObject
 
 _FIELDS = "items(name,size,crc32c,generation,updated,metadata),nextPageToken"
 _PATIENCE: dict[str, Any] = {"timeout": CALL_DEADLINE_SECONDS, "retry": DEFAULT_RETRY.with_timeout(15)}
+CALLS_AT_ONCE = 8
+"""Fewer than the ten connections of the client's pool."""
+
+T = TypeVar("T")
 
 
 def split(uri: str) -> tuple[str, str]:
@@ -42,6 +51,18 @@ class CloudStorage:
         # The client would read each bucket for its traces, which needs a permission that we do not ask for.
         os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
         self.client = Client(project=None, credentials=credentials, client_options={"api_endpoint": endpoint})
+        self._last_reply: tuple[str, float] | None = None
+        self.client._http.hooks["response"].append(self._note_date)
+
+    def _note_date(self, response: Any, **_: object) -> None:
+        if date := response.headers.get("Date"):
+            self._last_reply = date, time.monotonic()
+
+    def now(self) -> datetime:
+        if not self._last_reply:
+            return datetime.now(UTC)
+        date, received = self._last_reply
+        return parsedate_to_datetime(date) + timedelta(seconds=time.monotonic() - received)
 
     def _blob(self, uri: str) -> Blob:
         bucket, name = split(uri)
@@ -51,7 +72,9 @@ class CloudStorage:
         bucket, name = split(uri)
         with _calling(uri):
             blob = self.client.bucket(bucket).get_blob(name, **_PATIENCE)
-        return _stored(bucket, blob) if blob else None
+        if not blob:
+            return None
+        return StoredObject(uri, blob.size or 0, blob.crc32c, blob.generation, blob.updated, blob.metadata or {})
 
     def read(self, uri: str) -> bytes | None:
         with _calling(uri):
@@ -85,7 +108,9 @@ class CloudStorage:
                 fields=_FIELDS,
                 **_PATIENCE,
             )
-            yield from (_stored(bucket, blob) for blob in blobs)
+            # Making a Blob of each item would be most of the cost of a long listing.
+            blobs.item_to_value = lambda _, item: _listed(bucket, item)
+            yield from blobs
 
     def write(
         self, uri: str, content: bytes, *, if_generation: int | None = None, metadata: Mapping[str, str] | None = None
@@ -108,7 +133,34 @@ class CloudStorage:
                 return False
         return True
 
+    def delete_all(self, objects: Iterable[StoredObject]) -> int:
+        return _in_parallel(lambda stored: self.delete(stored.uri, if_generation=stored.generation), objects)
 
-def _stored(bucket: str, blob: Blob) -> StoredObject:
-    uri = f"gs://{bucket}/{blob.name}"
-    return StoredObject(uri, blob.size or 0, blob.crc32c, blob.generation, blob.updated, blob.metadata or {})
+    def copy_all(self, sources: Mapping[str, StoredObject]) -> None:
+        _in_parallel(lambda uri: self._copy(sources[uri], uri), sources)
+
+    def _copy(self, source: StoredObject, uri: str) -> bool:
+        conditions = {"if_generation_match": 0, "if_source_generation_match": source.generation}
+        target, token = self._blob(uri), None
+        with _calling(uri), suppress(PreconditionFailed):
+            # A large object takes several calls.
+            while token := target.rewrite(self._blob(source.uri), token, **conditions, **_PATIENCE)[0]:
+                pass
+            return True
+        return False
+
+
+def _in_parallel(call: Callable[[T], bool], items: Iterable[T]) -> int:
+    """How many of the calls returned True. Items are taken a page at a time, so memory stays flat."""
+    done, rest = 0, iter(items)
+    with ThreadPoolExecutor(CALLS_AT_ONCE) as pool:
+        while page := [*islice(rest, 1000)]:
+            done += sum(pool.map(call, page))
+    return done
+
+
+def _listed(bucket: str, item: dict[str, Any]) -> StoredObject:
+    uri, updated = f"gs://{bucket}/{item['name']}", datetime.fromisoformat(item["updated"])
+    return StoredObject(
+        uri, int(item.get("size", 0)), item.get("crc32c"), int(item["generation"]), updated, item.get("metadata", {})
+    )

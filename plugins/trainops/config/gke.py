@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from trainops.config.environment import MAX_LABELS, MAX_VARIABLES, Labels, Variables
-from trainops.config.hardware import TPUS
+from trainops.config.hardware import tpu_chips
 from trainops.config.pipeline import KubernetesName
 from trainops.config.place import BaseLaunch, Strategy
 from trainops.config.pools import Pool
@@ -129,7 +129,7 @@ class GkeLaunch(Pool, _Cluster):
     @property
     def chips(self) -> int:
         """GPUs or TPU chips on each machine."""
-        return TPUS[self.machine_type].chips_per_host if self.tpu_topology else self.accelerator_count
+        return tpu_chips(self.machine_type) if self.tpu_topology else self.accelerator_count
 
     @property
     def hardware(self) -> str:

@@ -1,7 +1,5 @@
 """Vertex AI's training machines: the accelerators, and how many, that each takes, and the shapes of TPU slices."""
 
-from typing import NamedTuple
-
 Counts = dict[str, tuple[int, ...]]
 
 _T4, _V100 = "NVIDIA_TESLA_T4", "NVIDIA_TESLA_V100"
@@ -28,17 +26,15 @@ _CPU_ONLY = {
 _SLICES = {1: ("1x1",), 4: ("2x2", "2x4", "4x4", "4x8", "8x8", "8x16", "16x16"), 8: ("2x4",)}
 
 
-class Tpu(NamedTuple):
-    version: str
-    chips_per_host: int
-    topologies: tuple[str, ...]
-
+# A request in flight may be on a machine that has left the tables, so a TPU's version and size are read from its name.
+_TPU_VERSIONS = {"ct5lp": "v5e", "ct6e": "v6e"}
 
 TPUS = {
-    f"{prefix}-{chips}t": Tpu(version, chips, topologies)
-    for prefix, version in (("ct5lp-hightpu", "v5e"), ("ct6e-standard", "v6e"))
+    f"{prefix}-{chips}t": topologies
+    for prefix in ("ct5lp-hightpu", "ct6e-standard")
     for chips, topologies in _SLICES.items()
 }
+"""The shapes of slice that each TPU machine offers."""
 
 MACHINES: dict[str, Counts] = {
     **{f"g2-standard-{cpus}": {"NVIDIA_L4": (1,)} for cpus in (4, 8, 12, 16, 32)},
@@ -76,6 +72,15 @@ FLEX_START_ACCELERATORS = (
 
 def family(machine: str) -> str:
     return machine.partition("-")[0]
+
+
+def tpu_version(machine: str) -> str:
+    return _TPU_VERSIONS[family(machine)]
+
+
+def tpu_chips(machine: str) -> int:
+    """On each host."""
+    return int(machine.rpartition("-")[2].removesuffix("t"))
 
 
 def has_built_in_gpus(machine: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -120,6 +121,8 @@ def _locate(project: Project, field: str, kind: str, name: str, anywhere: bool) 
     in_configs, as_typed = project.locate(kind, name), Path(os.path.expanduser(name.strip()))  # noqa: PTH111  (never raises)
     if anywhere:
         return in_configs if os.path.isfile(in_configs) and not os.path.isfile(as_typed) else as_typed
-    if not in_configs.is_relative_to(project.folder) or ".." in in_configs.parts[len(project.folder.parts) :]:
-        raise invalid(SOURCE, field, f"{quoted(name)} must be a path inside the configs folder")
-    return in_configs
+    with suppress(ValueError):  # A name with a null character is no path at all.
+        # By where its links lead. Unlike Path.resolve, realpath does not raise on a loop of links.
+        if Path(os.path.realpath(in_configs)).is_relative_to(os.path.realpath(project.folder)):
+            return in_configs
+    raise invalid(SOURCE, field, f"{quoted(name)} must be a path inside the configs folder")

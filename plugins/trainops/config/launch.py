@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from trainops.config.environment import MAX_LABELS, MAX_VARIABLES, Labels, Variables
-from trainops.config.hardware import FLEX_START_ACCELERATORS, TPUS, family
+from trainops.config.hardware import FLEX_START_ACCELERATORS, TPUS, family, tpu_version
 from trainops.config.place import BaseLaunch, EncryptionKey, Network, RangeName, Strategy
 from trainops.config.pools import ANY_RESERVATION, Pool, tpu_hosts
 from trainops.config.values import Duration, ServiceAccount
@@ -138,8 +138,8 @@ class Launch(Pool, _Place):
         preemptible = "" if self.strategy == "STANDARD" else "preemptible_"
         if self.accelerator_type:
             resource = f"{self.accelerator_type.lower().replace('tesla_', '')}_gpus"
-        elif self.machine_type in TPUS:
-            resource = f"tpu_{TPUS[self.machine_type].version}"
+        elif self.tpu_topology:
+            resource = f"tpu_{tpu_version(self.machine_type)}"
         else:
             resource = {"n2": "n2_cpus", "c2": "c2_cpus"}.get(family(self.machine_type), "cpus")
         return f"aiplatform.googleapis.com/custom_model_training_{preemptible}{resource}"

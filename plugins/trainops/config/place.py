@@ -83,6 +83,12 @@ class BaseLaunch(Section):
         return (self.quota_metric,)
 
     @property
+    def access(self) -> tuple[object, ...]:
+        """Where and as whom the job runs. Tiers with the same access meet the same permissions."""
+        names = ("service_account", "kubernetes_service_account", "network", "encryption_key", "reservation")
+        return (self.provider, self.project, self.region, self.address, *(getattr(self, name, None) for name in names))
+
+    @property
     def queue_limit(self) -> timedelta | None:
         """How long the provider lets a job wait for a machine."""
         return None

@@ -12,6 +12,7 @@ from trainops.config.hardware import (
     RETIRED_ACCELERATORS,
     TPUS,
     has_built_in_gpus,
+    tpu_chips,
 )
 from trainops.config.problems import nearest, quoted
 from trainops.config.values import Section, matching
@@ -88,10 +89,10 @@ class Pool(Section):
     @classmethod
     def _topology_fits(cls, topology: str | None, info: ValidationInfo) -> str | None:
         machine = info.data.get("machine_type", "")
-        if (tpu := TPUS.get(machine)) and topology not in tpu.topologies:
+        if (shapes := TPUS.get(machine)) and topology not in shapes:
             why = f"{quoted(topology)} is not offered" if topology else "is required"
-            raise ValueError(f"{why} on {machine}; {nearest(topology or '', tpu.topologies)}")
-        if topology and machine and not tpu:
+            raise ValueError(f"{why} on {machine}; {nearest(topology or '', shapes)}")
+        if topology and machine and not shapes:
             raise ValueError(f"{machine} is not a TPU; remove this, or use a machine such as ct5lp-hightpu-4t")
         return topology
 
@@ -131,4 +132,4 @@ class Pool(Section):
 
 
 def tpu_hosts(machine: str, topology: str | None) -> int:
-    return math.prod(map(int, topology.split("x"))) // TPUS[machine].chips_per_host if topology else 1
+    return math.prod(map(int, topology.split("x"))) // tpu_chips(machine) if topology else 1

@@ -1,5 +1,6 @@
 """The `configs/` folder, and a workload joined to the files that it names."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,6 +40,7 @@ class WorkloadFile:
     alerts: tuple[AlertRoute, ...]
     package: Path | None = None
     prices: Prices | None = None
+    sha256: str = ""
 
     @property
     def name(self) -> str:
@@ -103,7 +105,7 @@ class Project:
 
     def workload(self, path: Path) -> WorkloadFile:
         problems, file = Problems(), str(path)
-        data = parse_yaml(read_bytes(path), file)
+        data = parse_yaml(content := read_bytes(path), file)
         self._check_name(path, problems)
         with problems.gather():
             workload = build(Workload, data, file)
@@ -129,7 +131,8 @@ class Project:
             raise invalid(file, "trainer", "is required, here or in defaults.yaml")
         alerts = defaults.alerts if workload.alerts is None else workload.alerts
         overrides |= workload.overrides
-        joined = WorkloadFile(path, workload, trainer, tuple(launch_files), overrides, alerts, package, prices)
+        sha256 = hashlib.sha256(content).hexdigest()
+        joined = WorkloadFile(path, workload, trainer, tuple(launch_files), overrides, alerts, package, prices, sha256)
         self._check_together(joined)
         return joined
 

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import BeforeValidator, SerializeAsAny
+from pydantic import SerializeAsAny
 
 from trainops.config.automl import AutoMLLaunch
 from trainops.config.gke import GkeLaunch
@@ -29,11 +28,7 @@ def launch_field_names() -> list[str]:
     return list(dict.fromkeys(name for model in LAUNCHES.values() for name in model.model_fields))
 
 
-def _by_provider(data: object) -> object:
-    return LAUNCHES[data["provider"]].model_validate(data) if isinstance(data, dict) else data
-
-
-AnyLaunch = Annotated[SerializeAsAny[BaseLaunch], BeforeValidator(_by_provider)]
+AnyLaunch = SerializeAsAny[BaseLaunch]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -15,6 +16,7 @@ from trainops.config.problems import InvalidInput, Problem, invalid, nearest, qu
 MAX_FILE_BYTES = 1024 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 50_000
+MAX_EXPANDED_CHARACTERS = 4 * MAX_FILE_BYTES
 
 # By a pattern for the line, or for one before it, the likely cause of a failure to parse.
 _PASTED = (
@@ -80,7 +82,7 @@ def parse_yaml(content: bytes, file: str) -> dict[str, Any]:
         raise invalid(file, f"line {documents[1].start_mark.line + 1}", "begins another document; keep one in a file")
     if not (documents and isinstance(documents[0], yaml.MappingNode)):
         raise invalid(file, "", "must hold `name: value` lines" if documents else "is empty")
-    data: dict[str, Any] = _plain(documents[0], file, 0, iter(range(MAX_VALUES)))
+    data: dict[str, Any] = _plain(documents[0], file, 0, _Expansion())
     return data
 
 
@@ -110,13 +112,29 @@ def _mistake_in(event: yaml.Event) -> str | None:
     return None
 
 
-def _plain(node: yaml.Node, file: str, depth: int, allowance: Iterator[int]) -> Any:
-    if depth > MAX_DEPTH or next(allowance, None) is None:
-        raise invalid(file, "", f"expands past the limit of {MAX_VALUES} values or {MAX_DEPTH} levels")
+@dataclass
+class _Expansion:
+    """How much a file has expanded to so far. An alias counts each time that it is used."""
+
+    values: int = 0
+    characters: int = 0
+
+    def add(self, node: yaml.Node, file: str, depth: int) -> None:
+        texts = (key.value for key, _ in node.value) if isinstance(node, yaml.MappingNode) else [node.value]
+        self.values += 1
+        self.characters += sum(len(text) for text in texts if isinstance(text, str))
+        if depth > MAX_DEPTH or self.values > MAX_VALUES:
+            raise invalid(file, "", f"expands past the limit of {MAX_VALUES} values or {MAX_DEPTH} levels")
+        if self.characters > MAX_EXPANDED_CHARACTERS:
+            raise invalid(file, "", "has aliases that expand past the limit of 4 MiB of text")
+
+
+def _plain(node: yaml.Node, file: str, depth: int, expansion: _Expansion) -> Any:
+    expansion.add(node, file, depth)
     if isinstance(node, yaml.ScalarNode):
         return node.value
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, file, depth + 1, allowance) for item in node.value]
+        return [_plain(item, file, depth + 1, expansion) for item in node.value]
     lines: dict[str, int] = {}
     data: dict[str, Any] = {}
     for key, value in node.value:
@@ -126,7 +144,7 @@ def _plain(node: yaml.Node, file: str, depth: int, allowance: Iterator[int]) -> 
         if key.value in lines:
             raise invalid(file, key.value, f"is given twice, on lines {lines[key.value]} and {line}")
         lines[key.value] = line
-        data[key.value] = _plain(value, file, depth + 1, allowance)
+        data[key.value] = _plain(value, file, depth + 1, expansion)
         if depth == 1 and key.value == "parameters" and isinstance(value, yaml.MappingNode):
             nested = ((name, each) for name, each in value.value if not isinstance(each, yaml.ScalarNode))
             data[key.value] |= {name.value: _as_json(each) for name, each in nested if name.value != "<<"}

@@ -12,12 +12,14 @@ from trainops.config.problems import InvalidInput, Problem, Problems
 from trainops.config.project import Project, WorkloadFile
 from trainops.config.reading import parse_yaml, read_bytes
 from trainops.config.values import is_blank
-from trainops.core.occasion import Identity, Occasion, identify
+from trainops.core.journal import Journal
+from trainops.core.occasion import Identity, Occasion, identify, names_the_run
 from trainops.core.pinning import (
     ADAPTER_REQUIRED,
     choose_tiers,
     pin_submission,
     pin_workload,
+    source_of,
     split_overrides,
     workload_overrides,
 )
@@ -36,6 +38,16 @@ class Asked:
 
     def pin(self, image: tuple[str, str]) -> Request:
         return pin_workload(self.project, self.file, self.typed, self.identity, self.occasion, image)
+
+    def is_file_of(self, request: Request) -> bool:
+        """Whether the request came from this workload file, as far as its journal says."""
+        return not request.workload_file or request.workload_file.is_same(source_of(self.project, self.file))
+
+    def sent(self, journal: Journal) -> bool:
+        """Whether the same command, with this workload file, sent that request on this day or an earlier one."""
+        if journal.owner != self.occasion.owner or not self.is_file_of(journal.request):
+            return False
+        return bool(self.typed.inputs.run_id) or names_the_run(self.file, journal)
 
 
 def ask_for_workload(project: Project, path: Path, given: Mapping[str, Any], occasion: Occasion) -> Asked:

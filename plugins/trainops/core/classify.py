@@ -3,9 +3,9 @@
 import re
 from datetime import datetime, timedelta
 
-from trainops.core.journal import Attempt
+from trainops.core.journal import Attempt, Ending
 from trainops.core.observation import JobStatus, Phase
-from trainops.core.reasons import Reason
+from trainops.core.reasons import INTERRUPTIONS, Reason
 from trainops.core.request import Tier
 
 PERMISSION_DENIED, RESOURCE_EXHAUSTED, UNAVAILABLE, UNAUTHENTICATED = 7, 8, 14, 16
@@ -15,7 +15,7 @@ Phrases = tuple[tuple[str, Reason], ...]
 _EXITED = r"exited with (?:a )?(?:non-?zero )?(?:exit )?(?:status|code)"
 # Tried first, since a replica's message can carry a traceback with any of the other phrases in it.
 _REPLICA: Phrases = (
-    (r"Replicas?\b[^\n]{0,40} (?:low on|ran out.of).memory", Reason.OUT_OF_MEMORY),
+    (r"Replicas?\b[^\n]{0,40} (?:low on|ran out.of).memory|Termination reason: OOMKilled", Reason.OUT_OF_MEMORY),
     (r"Replicas?\b[^\n]{0,40} (?:low on|ran out.of).disk", Reason.OUT_OF_DISK),
     (_EXITED, Reason.TRAINER_FAILED),
 )
@@ -26,6 +26,15 @@ _PLATFORM: Phrases = (
     (r"Internal error (?:has )?(?:occurred|encountered)", Reason.PLATFORM_FAULT),
     (r"not have permission|Permission \S* ?denied", Reason.PERMISSION),
 )
+_NOT_OFFERED = re.compile(
+    r"\b(?:machine|accelerator)\b[^\n]{0,120}\b(?:not (?:supported|available|offered)|does not exist in)"
+    r"|/reservations/|reservation.?affinity|specifi(?:c|ed) reservation"
+    r"|\breservation\b[^\n]{0,200}\b(?:not (?:be )?(?:found|exist|shared|available)|no longer|expired|deleted)",
+    re.IGNORECASE,
+)
+# SIGTERM, and the SIGKILL that follows it. A kill for memory is reported in other words.
+_SIGNALLED = re.compile(rf"{_EXITED}\D{{0,6}}(?:143|15|137|9)\b", re.IGNORECASE)
+_OF_THE_REQUEST = re.compile(r"\b(?:bucket|image)\b", re.IGNORECASE)
 _HARDWARE = re.compile(
     r"(?-i:\bX(?:id|ID)\b)|\bhost[ _-]?(?:error|event|failure|maintenance)|\bmaintenance event"
     r"|\bhardware (?:error|failure|fault)|uncorrectable ECC|fallen off the bus",
@@ -67,6 +76,8 @@ def classify_refusal(code: int, message: str) -> Reason:
     """Why a create was turned down."""
     if reason := _first_match(_PLATFORM, message):
         return reason
+    if _NOT_OFFERED.search(message):
+        return Reason.NOT_OFFERED
     if "is not supported" in message:
         return Reason.REFUSED
     if code == UNAVAILABLE:  # A cluster could not be reached, and nothing was sent.
@@ -74,6 +85,18 @@ def classify_refusal(code: int, message: str) -> Reason:
     if code == RESOURCE_EXHAUSTED or "Quota exceeded for quota metric" in message:
         return Reason.RATE_LIMIT
     return Reason.PERMISSION if code in (PERMISSION_DENIED, UNAUTHENTICATED) else Reason.REFUSED
+
+
+def would_meet_other_hardware(refusal: Ending) -> bool:
+    """Whether a refusal is about a permission, the bucket or the image, which another machine would not change."""
+    return refusal.reason is Reason.PERMISSION or bool(_OF_THE_REQUEST.search(refusal.message))
+
+
+def failed_to_start(attempt: Attempt) -> bool:
+    """Whether the platform ended it before it had a machine, for some other reason than a lack of supply."""
+    # A job that we cancelled for its unknown state may have been running.
+    unknown = attempt.reason is Reason.UNKNOWN and not attempt.cancel
+    return not attempt.started_at and (unknown or attempt.reason in INTERRUPTIONS)
 
 
 def classify_end(attempt: Attempt, tier: Tier, job: JobStatus, ended_at: datetime) -> Reason | None:
@@ -84,20 +107,32 @@ def classify_end(attempt: Attempt, tier: Tier, job: JobStatus, ended_at: datetim
         return attempt.cancel.reason
     if job.reason is Reason.CAPACITY and attempt.started_at:
         return Reason.PREEMPTED
-    if job.reason:
-        return time_limit_reason(attempt) if job.reason is Reason.TIME_LIMIT else job.reason
-    if fault := replica_fault(job.message):
+    if job.reason is Reason.TIME_LIMIT:
+        return time_limit_reason(attempt)
+    fault = job.reason or replica_fault(job.message)
+    told_to_stop = fault is Reason.TRAINER_FAILED and tier.launch.preemptible and _was_signalled(job.message)
+    if fault and not told_to_stop:
         return fault
     ran = attempt.started_at is not None
     if attempt.started_at and ended_at - attempt.started_at >= attempt.timeout - _early(attempt.timeout):
         return time_limit_reason(attempt)
+    if told_to_stop and job.phase is not Phase.CANCELLED:
+        return Reason.PREEMPTED
     if job.phase is not Phase.CANCELLED and (reason := _first_match(_PLATFORM, _without_traceback(job.message))):
         if ran and reason is Reason.PERMISSION:
             return Reason.UNKNOWN
         return Reason.PREEMPTED if ran and reason in (Reason.CAPACITY, Reason.QUOTA) else reason
+    if job.phase is not Phase.CANCELLED and not ran and _NOT_OFFERED.search(job.message):
+        return Reason.NOT_OFFERED
     if job.phase is Phase.FAILED and not job.message:
         return None
     return classify_by_circumstance(attempt, tier, job, ended_at)
+
+
+def _was_signalled(message: str) -> bool:
+    """Only the platform's own report of the exit status counts, and not one that the trainer's output quotes."""
+    exited = re.search(_EXITED, message, re.IGNORECASE)
+    return bool(exited and _SIGNALLED.match(message, exited.start()))
 
 
 def classify_by_circumstance(attempt: Attempt, tier: Tier, job: JobStatus, ended_at: datetime) -> Reason:

@@ -10,6 +10,7 @@ from trainops.core.journal import Attempt, Journal
 from trainops.core.ladder import Climb
 from trainops.core.observation import ALIVE, Phase, Seen
 from trainops.core.reasons import Reason
+from trainops.core.request import DEFAULT_WAIT
 from trainops.core.verdicts import cancel_the_unwanted, conclude, machine_deadline
 
 CANCEL_AGAIN_AFTER = timedelta(minutes=1)
@@ -18,7 +19,7 @@ CANCEL_AGAIN_AFTER = timedelta(minutes=1)
 def decide(journal: Journal, seen: Seen, now: datetime) -> Decision:
     """What to do next. The journal holds the request; `seen` must have been observed after it was read."""
     updated = conclude(absorb(journal, seen, now), {attempt.id for attempt in journal.unended}, now)
-    updated = _check_clocks(updated, now)
+    updated = _check_clocks(updated, seen, now)
     if updated is not journal:
         return Write(updated)
     alarms = [late_at(journal, now), *_attempt_alarms(journal)]
@@ -38,11 +39,11 @@ def decide(journal: Journal, seen: Seen, now: datetime) -> Decision:
     return move
 
 
-def _check_clocks(journal: Journal, now: datetime) -> Journal:
+def _check_clocks(journal: Journal, seen: Seen, now: datetime) -> Journal:
     if (late := late_at(journal, now)) and now >= late:
         journal = journal.but(late=True)
-    # An unsettled intent or a missing error may yet turn out to be a job that ran.
-    unsure = any(not attempt.job or attempt.doubt_since for attempt in journal.unended)
+    # An unsettled intent, a missing error or a site that does not answer may yet turn out to have a job that ran.
+    unsure = any(not a.job or a.doubt_since or a.site in seen.unreachable for a in journal.unended)
     if not journal.winner and not unsure and (deadline := give_up_at(journal)) and now >= deadline:
         what = "a machine" if journal.admitted_at else "its turn"
         message = f"Gave up after waiting {format_duration(now - journal.opened_at)} for {what}."
@@ -68,9 +69,15 @@ def _advance(journal: Journal, seen: Seen, now: datetime) -> Decision:
         return Wait(None)
     if winner := journal.winner:
         return _watch(journal, winner, seen, now)
+    # A site that does not answer holds up the others only for its tier's wait.
+    unseen = [attempt for attempt in journal.unended if attempt.site in seen.unreachable]
+    waits = (a.intended_at + (journal.request.tier(a.tier).wait or DEFAULT_WAIT) for a in unseen)
+    if (patience := max(waits, default=now)) > now:
+        return Wait(patience)
     # A job whose fate is in doubt may have run, or may have failed in a way that forbids another attempt.
-    in_doubt = any(attempt.doubt_since or not attempt.job for attempt in journal.unended)
-    if not journal.ladder or in_doubt or _is_being_cancelled_elsewhere(journal, seen):
+    in_doubt = any(attempt.doubt_since or not attempt.job for attempt in journal.unended if attempt not in unseen)
+    lost_job_lives = any(attempt.unrecorded and _unwanted_jobs(attempt, seen) for attempt in journal.attempts)
+    if not journal.ladder or in_doubt or lost_job_lives or _is_being_cancelled_elsewhere(journal, seen):
         return Wait(give_up_at(journal))
     move = Climb(journal, journal.ladder, now).next_move(seen)
     return Wait(min(filter(None, (move.until, give_up_at(journal))), default=None)) if isinstance(move, Wait) else move
@@ -87,11 +94,30 @@ def _watch(journal: Journal, winner: Attempt, seen: Seen, now: datetime) -> Deci
     alarms = [winner.started_at + winner.timeout, machine_deadline(journal, winner)]
     stall_after, job, progress = journal.request.stall_after, seen.job(winner.job), seen.progress
     if stall_after and job and job.phase is Phase.RUNNING and not winner.cancel:
-        last_sign = max(filter(None, (winner.started_at, winner.restarted_at, progress.newest if progress else None)))
+        last_sign = _last_sign(winner, seen)
         if progress and progress.checked_at >= last_sign + stall_after:
             message = f"No new checkpoint or heartbeat for {format_duration(progress.checked_at - last_sign)}."
             return Write(journal.stopped(Reason.STALLED, message, now))
-        if now >= last_sign + stall_after:
+        due = max(last_sign + stall_after, winner.probe_after or last_sign)
+        if now >= due:
             return Probe(winner)
-        alarms.append(last_sign + stall_after)
+        alarms.append(due)
     return Wait(min(filter(None, alarms)))
+
+
+def _last_sign(winner: Attempt, seen: Seen) -> datetime:
+    """When the job last showed that it is well, by the worker's clock. Google's clock dates the signs."""
+    job, progress = seen.job(winner.job), seen.progress
+    signs = [winner.started_at, winner.restarted_at, job.started_at if job else None]
+    if progress:
+        return max(filter(None, (*signs, progress.newest))) + progress.clock_ahead
+    return max(filter(None, signs))
+
+
+def with_progress(journal: Journal, seen: Seen) -> Journal:
+    """Notes when the winner is next worth a probe, so that all who watch it share the one that was just made."""
+    winner, stall_after, progress = journal.winner, journal.request.stall_after, seen.progress
+    if not (winner and stall_after and progress):
+        return journal
+    due = _last_sign(winner, seen) + stall_after
+    return journal.with_attempt(winner.but(probe_after=due)) if due > progress.checked_at else journal

@@ -6,7 +6,7 @@ from trainops.config.inputs import Typed
 from trainops.config.problems import quoted
 from trainops.core.request import Request
 
-_NOT_COMPARED = {"occasion", "finish_by", "needs_checkpoint", "alerts", "tiers"}
+_NOT_COMPARED = {"occasion", "finish_by", "needs_checkpoint", "alerts", "tiers", "workload_file"}
 
 
 def differences(old: Request, new: Request) -> list[str]:

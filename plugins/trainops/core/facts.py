@@ -3,11 +3,14 @@
 from datetime import datetime, timedelta
 
 from trainops.core.classify import classify_by_circumstance, classify_end, ran_to_its_timeout, replica_fault
+from trainops.core.console import job_id
 from trainops.core.journal import Attempt, Ending, Journal
 from trainops.core.observation import ALIVE, ENDED, JobStatus, Phase, Seen
 from trainops.core.reasons import Reason
+from trainops.core.request import Site
 
 MAX_MESSAGE = 2000
+MOST_IDS_TRIED = 5000
 
 
 def ending(reason: Reason, message: str, at: datetime) -> Ending:
@@ -25,7 +28,42 @@ def absorb(journal: Journal, seen: Seen, now: datetime) -> Journal:
             attempt = _follow(attempt, status, journal, now)
         if attempt is not old:
             journal = journal.with_attempt(attempt)
+    for site, job in seen.unrecorded:
+        if not any(job.name in attempt.twins for attempt in journal.attempts):
+            journal = journal.but(attempts=(*journal.attempts, _recorded(journal, site, job, now)))
     return journal
+
+
+def _recorded(journal: Journal, site: Site, job: JobStatus, now: datetime) -> Attempt:
+    """An ended attempt for a job that the journal lost. The job is its twin, and so is cancelled.
+
+    It is not adopted, because nothing proves that it runs this revision's image and settings. Its complete checkpoints
+    are resumed from as an earlier revision's would be, and its time so far counts towards the cost.
+    """
+    request, used = journal.request, {attempt.id for attempt in journal.attempts}
+    ids = map(request.numbered_id, range(1, MOST_IDS_TRIED))
+    known_id = next((name for name in ids if name not in used and request.attempt_label(name) == job.attempt_label), "")
+    attempt_id = known_id or f"job-{job_id(job.name)}"
+    tier = max(request.tiers, key=lambda each: (each.pool == job.pool, each.site == site))
+    started_at = min(job.started_at or now, now) if job.phase is Phase.RUNNING else None
+    given_up = request.resume_from == "none" and (job.created_at or now) < journal.opened_at
+    return Attempt(
+        id=attempt_id,
+        revision=journal.revision,
+        tier=tier.name,
+        site=site,
+        label=job.name,  # Matches no job's, so that it takes no other attempt's job for its own.
+        output_uri=request.output_uri(attempt_id),
+        hourly_usd=tier.hourly_usd,
+        timeout=request.time_limit,
+        budget=request.budget,
+        intended_at=min(job.created_at or now, now),
+        twins=(job.name,),
+        started_at=started_at,
+        won=bool(known_id and started_at) and not (journal.winner or given_up),
+        end=ending(Reason.CANCELLED, f"The journal had lost its job, {job_id(job.name)}.", now),
+        unrecorded=True,
+    )
 
 
 def _identify(attempt: Attempt, labelled: list[JobStatus], journal: Journal, seen: Seen, now: datetime) -> Attempt:
@@ -33,6 +71,8 @@ def _identify(attempt: Attempt, labelled: list[JobStatus], journal: Journal, see
     if not attempt.job and not attempt.end:
         if labelled:
             attempt = attempt.but(job=min(labelled, key=lambda job: (job.created_at or now, job.name)).name)
+        elif attempt.site in seen.unreachable:
+            return attempt
         elif seen.searched_at and seen.searched_at >= attempt.intended_at + journal.request.timing.settle:
             return attempt.but(end=ending(Reason.NOT_CREATED, "", now))
     known = attempt.twins if attempt.end else (attempt.job, *attempt.twins)
@@ -62,7 +102,7 @@ def _follow(attempt: Attempt, job: JobStatus, journal: Journal, now: datetime) -
     if attempt.started_at and job.phase in (Phase.QUEUED, Phase.PENDING):
         return attempt if attempt.machine_lost_at else attempt.but(machine_lost_at=now, doubt_since=None)
     if attempt.machine_lost_at and job.phase is Phase.RUNNING:
-        return attempt.but(machine_lost_at=None, doubt_since=None, restarted_at=now)
+        return attempt.but(machine_lost_at=None, doubt_since=None, restarted_at=max(job.updated_at or now, now))
     return attempt.but(doubt_since=None) if attempt.doubt_since else attempt
 
 

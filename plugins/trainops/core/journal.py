@@ -1,6 +1,6 @@
 """The durable record of a request and its attempts."""
 
-import json
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Literal, Self
 
@@ -10,13 +10,22 @@ from trainops.core.release.record import Release
 from trainops.core.request import Checkpoint, Owner, Record, Request, Site
 from trainops.core.results import Results
 
-FORMAT = 1
+FORMAT = 2
+"""The oldest reader that may act on what this release writes. It rises only when stored data changes its meaning."""
 
 State = Literal["queued", "on_ladder", "training", "stopping", "trained", "verified", "failed"]
 
 
 class UnreadableJournal(Exception):
-    """A journal that is damaged, or newer than this code. Nothing of its request may be touched."""
+    """A journal that this code cannot open."""
+
+
+class NewerJournal(UnreadableJournal):
+    """A later release wrote it. Nothing of its request may be touched."""
+
+
+class DamagedJournal(UnreadableJournal):
+    """It is missing, or none of its snapshots can be read. Its jobs can still be found by their labels."""
 
 
 class Ending(Record):
@@ -54,6 +63,12 @@ class Attempt(Record):
     rejected: bool = False
     """Its artifacts failed a check, so none of its checkpoints is good."""
     verified: bool = False
+    repeats: int = 0
+    """How many later attempts on this tier ended the same way without a machine, and are no longer listed."""
+    unrecorded: bool = False
+    """It stands for a live job that had the request's label and no entry in the journal. The job is its one twin."""
+    probe_after: datetime | None = None
+    """The last look for progress found some, and `stall_after` cannot have passed before this time."""
 
     @property
     def reason(self) -> Reason | None:
@@ -119,6 +134,7 @@ class Journal(Record):
     sequence: int = 0
     writer: str = ""
     request: Request
+    request_sha256: str = ""
     owner: Owner
     created_at: datetime
     revision: int = 1
@@ -126,6 +142,7 @@ class Journal(Record):
     past: tuple[PastRevision, ...] = ()
     next_request: Request | None = None
     """A revision that was validated. It begins only when a task that may create jobs picks it up."""
+    next_request_sha256: str = ""
     admitted_at: datetime | None = None
     line_start: int = 1
     """Checkpoints of earlier revisions were given up by starting over."""
@@ -138,7 +155,11 @@ class Journal(Record):
     release: Release | None = None
     announcer: Owner | None = None
     announced: bool = False
+    scratch_removed: bool = False
+    """Scratch is removed once for each revision, so that rules edited later cannot expose a verified file to it."""
     closed_at: datetime | None = None
+    damage: str = ""
+    """Never stored. Why the bucket does not hold this journal as its newest snapshot, until it is saved again."""
 
     @property
     def key(self) -> str:
@@ -147,6 +168,11 @@ class Journal(Record):
     @property
     def current(self) -> list[Attempt]:
         return [attempt for attempt in self.attempts if attempt.revision == self.revision]
+
+    @property
+    def climb(self) -> list[Attempt]:
+        """The attempts that the current climb of the ladder has made."""
+        return [a for a in self.attempts[self.ladder.first_attempt :] if not a.unrecorded] if self.ladder else []
 
     @property
     def unended(self) -> list[Attempt]:
@@ -196,14 +222,11 @@ class Journal(Record):
         """The first stop stands."""
         return self if self.stop or self.trained else self.but(stop=Ending(reason=reason, message=message, at=now))
 
-    def encode(self) -> bytes:
-        return self.model_dump_json().encode()
+    def resumed_at_target(self, attempt: Attempt) -> bool:
+        """Whether the attempt has no step left to train, and only the trainer's closing work to do."""
+        target = self.request.target_steps
+        return bool(target and attempt.resume and attempt.resume.step == target)
 
-    @classmethod
-    def decode(cls, content: bytes, uri: str) -> Self:
-        try:
-            if (version := json.loads(content)["format"]) > FORMAT:
-                raise UnreadableJournal(f"{uri} has format {version}, and this trainops reads {FORMAT}: upgrade it")
-            return cls.model_validate_json(content)
-        except (ValueError, KeyError, TypeError) as error:
-            raise UnreadableJournal(f"{uri} is damaged: {error}") from error
+
+def count_attempts(attempts: Iterable[Attempt]) -> int:
+    return sum(1 + attempt.repeats for attempt in attempts)

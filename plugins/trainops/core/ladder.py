@@ -3,31 +3,42 @@
 from datetime import datetime, timedelta
 from itertools import pairwise, takewhile
 
+from trainops.core.classify import failed_to_start, would_meet_other_hardware
 from trainops.core.cost import affordable, can_share, committed, is_of_use, spent
 from trainops.core.deadlines import STARTUP, last_start, opening_time, time_needed, time_trained
 from trainops.core.decisions import Create, Wait, Write
 from trainops.core.facts import ending
-from trainops.core.journal import Attempt, Journal, Ladder
+from trainops.core.folding import KEPT_PER_TIER
+from trainops.core.journal import Attempt, Ending, Journal, Ladder
 from trainops.core.observation import Phase, Seen
-from trainops.core.reasons import NO_MACHINE, NOT_ASKED, TIER_REFUSALS, Reason
+from trainops.core.reasons import CLOSING, NO_MACHINE, NOT_ASKED, TIER_REFUSALS, Reason
 from trainops.core.release.cost import batch_spent
 from trainops.core.request import DEFAULT_WAIT, Tier
 
 SECOND = timedelta(seconds=1)
 DEFAULT_PAUSE = timedelta(minutes=1)
-MAX_DOUBLINGS = 4
+MAX_DOUBLINGS = KEPT_PER_TIER
+FAILED_STARTS = KEPT_PER_TIER
+"""After this many in a row, a tier counts as failing."""
 WAIT_FOR_A_COMING_MACHINE = timedelta(minutes=15)
+_AS_A_FAILURE = {
+    Reason.NOT_OFFERED: Reason.REFUSED,
+    Reason.PLATFORM_FAULT: Reason.PLATFORM_FAULT,
+    Reason.UNKNOWN: Reason.UNKNOWN,
+}
+"""What a request fails with when all of its tiers keep failing for one reason."""
 
 
 class Climb:
     def __init__(self, journal: Journal, ladder: Ladder, now: datetime) -> None:
         self.seen = Seen()
+        self.unseen: list[Attempt] = []
+        """Attempts at a site that does not answer. One may be running, so none is cancelled."""
         self.journal, self.ladder, self.now, self.request = journal, ladder, now, journal.request
         self.attempts: dict[str, list[Attempt]] = {tier.name: [] for tier in self.request.tiers}
-        for attempt in journal.attempts[ladder.first_attempt :]:
+        for attempt in journal.climb:
             self.attempts[attempt.tier].append(attempt)
-        closing = (*TIER_REFUSALS, Reason.CANCELLED_ELSEWHERE)
-        self.closed = {a.tier: a.end for a in journal.current if a.end and a.end.reason in closing}
+        self.closed = closed_tiers(journal)
         self.time_left = self.request.time_limit - time_trained(journal, now)
         self.predicted = batch_spent(journal) or 0
         self.spent = spent((attempt for attempt in journal.attempts if attempt.end), now) + self.predicted
@@ -35,16 +46,20 @@ class Climb:
 
     def next_move(self, seen: Seen) -> Write | Create | Wait:
         self.seen = seen
+        self.unseen = [attempt for attempt in self.journal.unended if attempt.site in seen.unreachable]
         if (ladder := self._note_own_jobs()) is not self.ladder:
             return Write(self.journal.but(ladder=ladder))
         if self.time_left < SECOND:
             return self._stop(Reason.TIME_LIMIT, "Interrupted attempts used all of time_limit.")
         open_tiers = self._open_tiers()
         usable = [tier for tier in open_tiers if self._may_ask(tier)]
-        if not self.journal.unended and (hopeless := self._hopeless(open_tiers, usable)):
-            return hopeless
-        last = self.request.tiers[-1]
-        if last.wait and not self.ladder.behind_own_since and self._has_come(self._wait_ends(last)):
+        if hopeless := self._hopeless(open_tiers, usable):
+            # A job that still waits may yet start. No other is made, or one would always be waiting.
+            if not self.journal.unended:
+                return hopeless
+            usable = []
+        last, held_up = self.request.tiers[-1], self.ladder.behind_own_since or self.unseen
+        if last.wait and not held_up and last.name not in self.closed and self._has_come(self._wait_ends(last)):
             return self._stop(Reason.OUT_OF_LADDER, "The last tier has had its wait.")
         too_slow = self._too_slow(usable)
         if waiting := [a for name in too_slow for a in self.attempts[name] if not a.end and not a.cancel]:
@@ -86,10 +101,6 @@ class Climb:
         return list(tiers[:count])
 
     def _opens(self, index: int) -> bool:
-        before, tier = self.request.tiers[index - 1 : index + 1]
-        refusal = self.closed.get(before.name)
-        if refusal and refusal.reason in TIER_REFUSALS:
-            return any(attempt.tier == tier.name for attempt in self.journal.current)
         if not self.ladder.behind_own_since and self._needed_by_now(index):
             return True
         if not self._costs_no_more(index) and (self.ladder.behind_own_since or self._may_be_behind_own()):
@@ -104,15 +115,22 @@ class Climb:
         return not self.seen.alone and not all(settled)
 
     def _had_its_turn(self, tier: Tier, following: Tier) -> bool:
-        asked = self._asked(tier)
+        attempts, closed = self.attempts[tier.name], self.closed.get(tier.name)
         # A cancel in the console says nothing about capacity, so it brings the next tier no sooner.
-        if not asked or (tier.name in self.closed and self.closed[tier.name].reason in TIER_REFUSALS):
+        if not attempts or (closed and closed.reason in TIER_REFUSALS):
             return not self._may_ask(tier)
         # A job of ours that is about to start holds quota too, so such a refusal leaves the tier its wait.
-        refusals = (Reason.CAPACITY,) if tier.pool in self.seen.contested_pools else NO_MACHINE
-        if any(self._was_refused(attempt, *refusals) for attempt in asked):
+        refusals = NO_MACHINE - {Reason.QUOTA} if tier.pool in self.seen.contested_pools else NO_MACHINE
+        if self._keeps_failing(tier) or any(self._was_refused(attempt, *refusals) for attempt in attempts):
             return True
         return self._has_come(self._wait_ends(tier, self._recalled_wait(tier, following)))
+
+    def _keeps_failing(self, tier: Tier) -> bool:
+        """Whether waiting is unlikely to help: its machine is not offered, or its jobs fail before they start."""
+        ended = [attempt for attempt in self._asked(tier) if attempt.end][-FAILED_STARTS:]
+        if ended and ended[-1].reason is Reason.NOT_OFFERED:
+            return True
+        return len(ended) == FAILED_STARTS and all(map(failed_to_start, ended))
 
     def _costs_no_more(self, index: int) -> bool:
         *earlier, own = (tier.hourly_usd for tier in self.request.tiers[: index + 1])
@@ -126,7 +144,8 @@ class Climb:
         return bool(attempt.end and attempt.end.reason in reasons and attempt.end.at >= self.ladder.waits_from)
 
     def _wait_ends(self, tier: Tier, wait: timedelta | None = None) -> datetime | None:
-        asked = self._asked(tier)
+        # A tier whose creates never get through has its wait too.
+        asked = self._asked(tier) or self.attempts[tier.name]
         if not asked:
             return None
         start = max(asked[0].intended_at, self.ladder.waits_from)
@@ -166,7 +185,8 @@ class Climb:
 
     def _may_ask(self, tier: Tier) -> bool:
         used_up = self.request.retry_after is None and self._asked(tier)
-        return tier.name not in self.closed and not used_up and self._fits_the_cap(tier) and not self._runs_dry(tier)
+        out_of_reach = tier.name in self.closed or any(attempt.site == tier.site for attempt in self.unseen)
+        return not (out_of_reach or used_up) and self._fits_the_cap(tier) and not self._runs_dry(tier)
 
     def _runs_dry(self, tier: Tier) -> bool:
         """A sold-out job may be reported as running. Such a tier wins every race, so it must step aside."""
@@ -186,9 +206,17 @@ class Climb:
                     Reason.OVER_BUDGET, f"An estimated ${self.spent:.2f} is spent, and no tier fits the rest."
                 )
             return self._stop(Reason.OUT_OF_LADDER, "")
-        if not self.ladder.behind_own_since and all(self._has_no_quota(tier) for tier in usable):
+        if self.ladder.behind_own_since or len(open_tiers) < len(self.request.tiers):
+            return None
+        failing = [tier for tier in usable if not self._has_no_quota(tier)]
+        if not failing:
             return self._stop(Reason.OUT_OF_LADDER, "No tier has quota.")
-        return None
+        if not all(map(self._keeps_failing, failing)):
+            return None
+        endings = [a.end for tier in usable for a in self._asked(tier)[-1:] if a.end]
+        reasons = {_AS_A_FAILURE.get(each.reason, Reason.OUT_OF_LADDER) for each in endings}
+        message = f"Every tier keeps failing before it gives a machine. {endings[-1].message if endings else ''}"
+        return self._stop(reasons.pop() if len(reasons) == 1 else Reason.OUT_OF_LADDER, message.strip())
 
     def _has_no_quota(self, tier: Tier) -> bool:
         """Whether its latest refusal cannot be put down to a job of ours, not even to one that lists do not show."""
@@ -220,7 +248,7 @@ class Climb:
         # A waiting job is in the way, or holds the money. It yields once it has had its wait.
         if any(attempt.cancel for attempt in unended):
             return None
-        for attempt in unended:
+        for attempt in (each for each in unended if each not in self.unseen):
             wait = self.request.tier(attempt.tier).wait or DEFAULT_WAIT
             first_turn = not self.attempts[tier.name] and attempt.job
             if first_turn or (attempt.job and self._has_come(attempt.intended_at + wait + self._grace(attempt))):
@@ -231,11 +259,27 @@ class Climb:
         return Write(self.journal.with_attempt(attempt.but(cancel=ending(Reason.MADE_WAY, why, self.now))))
 
 
+def closed_tiers(journal: Journal) -> dict[str, Ending]:
+    """The tiers that this revision asks no more, each with the ending that closed it.
+
+    A refusal that is not about hardware also closes the tiers with the same access, unless one of them got past it.
+    """
+    request = journal.request
+    closed = {a.tier: a.end for a in journal.current if a.end and a.end.reason in CLOSING and not failed_to_start(a)}
+    for name, refusal in list(closed.items()):
+        if refusal.reason in TIER_REFUSALS and would_meet_other_hardware(refusal):
+            access = request.tier(name).launch.access
+            alike = [tier.name for tier in request.tiers if tier.launch.access == access and tier.name not in closed]
+            if not any(a.tier in alike and (a.job or a.reason in NO_MACHINE) for a in journal.current):
+                closed |= dict.fromkeys(alike, refusal)
+    return closed
+
+
 def short_of_quota(journal: Journal, seen: Seen) -> list[Tier]:
     """The tiers whose latest attempt is queued, or was refused, for quota."""
     if not journal.ladder or journal.winner or journal.stop:
         return []
-    latest = {attempt.tier: attempt for attempt in journal.attempts[journal.ladder.first_attempt :]}
+    latest = {attempt.tier: attempt for attempt in journal.climb}
     return [
         journal.request.tier(name)
         for name, attempt in latest.items()

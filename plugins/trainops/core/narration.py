@@ -17,6 +17,8 @@ def said(ending: Ending) -> str:
 
 
 def changes(old: Journal, new: Journal) -> Iterator[str]:
+    if old.damage:
+        yield f"Repaired the journal: {old.damage}."
     if new.revision != old.revision:
         yield f"Revision {new.revision} begins. " + ("Changed:" if new.past[-1].changes else "Nothing has changed.")
         yield from (f"  {change}" for change in new.past[-1].changes)
@@ -56,6 +58,10 @@ def awaited(journal: Journal, attempt: Attempt) -> str:
 
 def _attempt_changes(old: Attempt | None, new: Attempt, on_machines: bool) -> Iterator[str]:
     """A pipeline and an AutoML training find their own machines, and have no checkpoints."""
+    if new.unrecorded:
+        if old is None:
+            yield f"cancelling job {job_id(new.twins[0])}: it has this request's label, but the journal had lost it."
+        return
     if old is None:
         start = f"resume from {new.resume.uri}" if new.resume else "start fresh"
         asks = f"asks for a machine, to {start} and" if on_machines else "is being sent, to"
@@ -83,7 +89,7 @@ def _attempt_changes(old: Attempt | None, new: Attempt, on_machines: bool) -> It
 def tier_summaries(journal: Journal) -> Iterator[str]:
     for tier in journal.request.tiers:
         attempts = [attempt for attempt in journal.current if attempt.tier == tier.name]
-        outcomes = Counter(_outcome(attempt) for attempt in attempts)
+        outcomes = Counter(_outcome(attempt) for attempt in attempts for _ in range(1 + attempt.repeats))
         parts = [outcome if times == 1 else f"{outcome}, {times} times" for outcome, times in outcomes.items()]
         yield f"{tier.name}: {'; '.join(parts) or 'not asked'}"
 

@@ -1,10 +1,12 @@
 """What was seen in the cloud, in terms that hold for every backend."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from trainops.core.reasons import Reason
+from trainops.core.request import Site
 
 
 class Phase(Enum):
@@ -53,14 +55,19 @@ class JobStatus:
 @dataclass(frozen=True, slots=True)
 class Progress:
     newest: datetime | None
+    """When the newest checkpoint or heartbeat was written, by the bucket's clock."""
     checked_at: datetime
+    clock_ahead: timedelta = timedelta()
+    """How far the worker's clock, which gave `checked_at`, is ahead of the bucket's."""
 
 
 @dataclass(frozen=True, slots=True)
 class Seen:
     jobs: tuple[JobStatus, ...] = ()
     searched_at: datetime | None = None
-    """When a successful list of the request's jobs in every state began."""
+    """When a successful list of the request's jobs began. At the site of an intent with no job, it had every state."""
+    searched: frozenset[Site] = frozenset()
+    """The sites where the request's own jobs were looked for, and not taken from a shared listing."""
     progress: Progress | None = None
     busy_pools: frozenset[str] = frozenset()
     """Pools in which another request of this deployment holds a machine."""
@@ -68,6 +75,10 @@ class Seen:
     """Pools in which another request of this deployment has a job that waits for a machine or is giving one up."""
     alone: bool = True
     """No other request of this deployment is live, so no job of ours can be missing from a list."""
+    unrecorded: tuple[tuple[Site, JobStatus], ...] = ()
+    """Live jobs that have the request's label and belong to none of its attempts, as after a journal's rollback."""
+    unreachable: Mapping[Site, str] = field(default_factory=dict)
+    """Sites that did not answer, each with its error. Nothing is known of the jobs there."""
 
     def job(self, name: str | None) -> JobStatus | None:
         return next((job for job in self.jobs if job.name == name), None)

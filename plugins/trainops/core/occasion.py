@@ -1,14 +1,17 @@
 """The circumstances of a request, from which its default ids follow."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 
 from trainops.config.inputs import SOURCE, Inputs
-from trainops.config.problems import Problems, invalid
+from trainops.config.problems import InvalidInput, Problems, invalid
 from trainops.config.project import WorkloadFile
 from trainops.config.schedule import Schedule
 from trainops.config.templates import fill
 from trainops.config.values import check_identifier
+from trainops.core.journal import Journal
 from trainops.core.request import OccasionKind, Owner, Turn, digest, request_key
 
 FIRST_ATTEMPT = "attempt"
@@ -58,11 +61,20 @@ def identify(file: WorkloadFile, inputs: Inputs, occasion: Occasion, last: Miles
         target, turn = _place_in_line(file, run_id, day_of(night), last)
     finish_by = None
     if tick and workload.schedule and workload.finish_by and occasion.kind == "scheduled":
-        start = tick.astimezone(workload.schedule.zone)
-        same_day = datetime.combine(start.date(), workload.finish_by, start.tzinfo)
-        finish_by = (same_day if same_day > start else same_day + timedelta(days=1)).astimezone(UTC)
+        finish_by = _finish_by(tick.astimezone(workload.schedule.zone), workload.finish_by, occasion.moment)
     key = request_key(run_id, attempt_id, inputs.target_max_steps)
     return Identity(key, run_id, attempt_id, night, target, turn, finish_by)
+
+
+def _finish_by(tick: datetime, time_of_day: time, started: datetime) -> datetime:
+    """The first such time after the scheduled start.
+
+    When the clocks change, Airflow may start the run after that time. The run then has as long as on other nights.
+    """
+    same_day = datetime.combine(tick.date(), time_of_day, tick.tzinfo)
+    deadline = same_day if same_day > tick else same_day + timedelta(days=1)
+    start, on_the_clock = started.astimezone(UTC), deadline.astimezone(UTC)
+    return on_the_clock if on_the_clock > start else start + (deadline - tick)
 
 
 def _refuse_what_turns_dates_green(file: WorkloadFile, inputs: Inputs) -> None:
@@ -91,6 +103,16 @@ def _run_id(file: WorkloadFile, stamp: str, *, by_hand: bool) -> str:
         return check_identifier(run_id)
     except ValueError as error:
         raise invalid(str(file.path), "run_id", str(error)) from None
+
+
+def names_the_run(file: WorkloadFile, journal: Journal) -> bool:
+    """Whether the workload's `run_id` gives, on some date, the run of this request from a terminal."""
+    run_id, night = journal.request.run_id, journal.request.night
+    # An id that was too long has lost its date.
+    dates = [night] if night else [*re.findall(r"\d{4}-\d\d-\d\d", run_id), journal.created_at.date().isoformat()]
+    with suppress(InvalidInput):
+        return any(_run_id(file, each, by_hand=not night) == run_id for each in dates)
+    return False
 
 
 def _tick(file: WorkloadFile, occasion: Occasion) -> datetime | None:

@@ -1,6 +1,7 @@
 """From a workload and typed inputs, or the adapter's variables, to a pinned request."""
 
 import hashlib
+import os
 from datetime import UTC, datetime
 
 from pydantic import TypeAdapter
@@ -17,7 +18,7 @@ from trainops.core.occasion import Identity, Occasion
 from trainops.core.pipeline import pinned_pipeline
 from trainops.core.preview import first_attempts
 from trainops.core.providers import PROVIDERS
-from trainops.core.request import Package, PinnedAutoML, PinnedPipeline, Request, Tier, request_key
+from trainops.core.request import Package, PinnedAutoML, PinnedPipeline, Request, Tier, WorkloadSource, request_key
 from trainops.core.workflow import workflow_parameters, workflow_problems
 
 ADAPTER_REQUIRED = (
@@ -116,6 +117,7 @@ def pin_workload(
         project,
         key=identity.key,
         workload=file.name,
+        workload_file=source_of(project, file),
         night=identity.night,
         occasion=occasion.kind,
         run_id=identity.run_id,
@@ -155,6 +157,10 @@ def pin_workload(
             }
         ),
     )
+
+
+def source_of(project: Project, file: WorkloadFile) -> WorkloadSource:
+    return WorkloadSource(path=os.path.relpath(file.path, project.folder), sha256=file.sha256)
 
 
 def _pipeline(project: Project, file: WorkloadFile) -> PinnedPipeline | None:

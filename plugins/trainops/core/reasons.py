@@ -10,6 +10,7 @@ class Reason(StrEnum):
     SUCCEEDED = "succeeded"
     CAPACITY = "capacity"
     QUOTA = "quota"
+    NOT_OFFERED = "not_offered"
     RATE_LIMIT = "rate_limit"
     NOT_CREATED = "not_created"
     PREEMPTED = "preempted"
@@ -37,10 +38,12 @@ class Reason(StrEnum):
     ARTIFACTS_REJECTED = "artifacts_rejected"
 
 
-NO_MACHINE = frozenset({Reason.CAPACITY, Reason.QUOTA})
+NO_MACHINE = frozenset({Reason.CAPACITY, Reason.QUOTA, Reason.NOT_OFFERED})
 NOT_ASKED = frozenset({Reason.RATE_LIMIT, Reason.NOT_CREATED})
 INTERRUPTIONS = frozenset({Reason.PREEMPTED, Reason.PLATFORM_FAULT})
 TIER_REFUSALS = frozenset({Reason.PERMISSION, Reason.REFUSED})
+CLOSING = TIER_REFUSALS | {Reason.CANCELLED_ELSEWHERE, Reason.RECORD_LOST, Reason.UNKNOWN}
+"""After one of these, a job's tier is not asked again in this revision."""
 FAULTS = frozenset(
     {
         Reason.TRAINER_FAILED,
@@ -59,6 +62,7 @@ WORDS = {
     Reason.SUCCEEDED: "succeeded",
     Reason.CAPACITY: "no capacity",
     Reason.QUOTA: "no quota",
+    Reason.NOT_OFFERED: "the machine or reservation is not there",
     Reason.RATE_LIMIT: "too many API requests",
     Reason.NOT_CREATED: "the job was never created",
     Reason.PREEMPTED: "the machine was taken away",
@@ -103,7 +107,7 @@ _FOR_ANY_WORK = {
     Reason.CANCELLED_ELSEWHERE: "Find who cancelled the job in the audit log, {again}",
     Reason.RECORD_LOST: "Find who deleted the job in the audit log, {again}",
     Reason.UNKNOWN: "Open the job in the console to see what happened, {again}",
-    Reason.OUT_OF_LADDER: "Raise any quota named, or add a tier in another region, {again}",
+    Reason.OUT_OF_LADDER: "Mend any quota or fault named, or add a tier in another region, {again}",
     Reason.OUT_OF_TIME: "Raise any quota named, add a tier, or raise give_up_after or gpu_slots, {again}",
     Reason.OUT_OF_ORDER: "Run the command in the message to train the missing nights in order.",
     Reason.NO_CHECKPOINT: "Check run_id, resume_from and target_max_steps, and trigger again.",

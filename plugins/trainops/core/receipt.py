@@ -3,11 +3,9 @@
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from pydantic import ConfigDict
-
 from trainops.core.cost import spent
 from trainops.core.deadlines import time_trained
-from trainops.core.journal import FORMAT, Journal, State
+from trainops.core.journal import Journal, State, count_attempts
 from trainops.core.links import console_links
 from trainops.core.narration import featured_attempt
 from trainops.core.reasons import Reason, advice
@@ -15,11 +13,11 @@ from trainops.core.release.cost import batch_spent
 from trainops.core.release.standing import release_receipt
 from trainops.core.request import Record
 
+RECEIPT_FORMAT = 1
+
 
 class Summary(Record):
     """Stored as object metadata, so that one listing shows many requests."""
-
-    model_config = ConfigDict(extra="ignore")
 
     key: str
     revision: int
@@ -77,7 +75,7 @@ def summarize(journal: Journal, now: datetime) -> Summary:
         created_at=journal.created_at,
         closed_at=journal.closed_at,
         tier=winners[-1].tier if winners else None,
-        attempts=len(journal.attempts),
+        attempts=count_attempts(journal.attempts),
         waited_seconds=max(0, round(_time_waited(journal, now).total_seconds(), 1)),
         trained_seconds=round(time_trained(journal, now).total_seconds(), 1),
         evaluation=request.evaluation,
@@ -96,7 +94,7 @@ def receipt(journal: Journal, now: datetime) -> dict[str, Any]:
     summary = summarize(journal, now)
     priced = all(a.hourly_usd or not a.started_at for a in journal.attempts) and batch_spent(journal) is not None
     return {
-        "format": FORMAT,
+        "format": RECEIPT_FORMAT,
         "key": journal.key,
         "outcome": journal.state,
         "failure": failure and failure.model_dump(mode="json") | {"what_to_do": advice(failure.reason, request)},
@@ -129,7 +127,7 @@ def receipt(journal: Journal, now: datetime) -> dict[str, Any]:
                 mode="json",
                 include={"id", "revision", "tier", "job", "twins", "resume", "intended_at", "started_at", "won", "end"},
             )
-            | {"estimated_usd": round(spent([each], now), 4), "links": console_links(each)}
+            | {"repeats": each.repeats, "estimated_usd": round(spent([each], now), 4), "links": console_links(each)}
             for each in journal.attempts
         ],
         "past_revisions": [past.model_dump(mode="json") for past in journal.past],

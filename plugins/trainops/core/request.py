@@ -22,7 +22,7 @@ DEFAULT_WAIT = timedelta(minutes=20)
 
 
 class Record(BaseModel):
-    """Part of the journal's stored format."""
+    """Part of the stored format. `core.stored` reads and writes it."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, defer_build=True, ser_json_bytes="base64", val_json_bytes="base64"
@@ -151,9 +151,22 @@ class Owner(Record):
     """For a terminal, a digest of the command, by which the same command reattaches."""
 
 
+class WorkloadSource(Record):
+    """Tells apart two workload files of one name."""
+
+    path: str
+    """From the configs folder."""
+    sha256: str
+
+    def is_same(self, other: Self) -> bool:
+        """Whether it is the same file, edited or moved, though not both."""
+        return self.path == other.path or self.sha256 == other.sha256
+
+
 class Request(Record):
     key: str
     workload: str | None
+    workload_file: WorkloadSource | None = None
     night: str | None = None
     occasion: OccasionKind = "terminal"
     run_id: str
@@ -204,6 +217,15 @@ class Request(Record):
     def budget(self) -> timedelta | None:
         """The most time that one job is billed for, however long it runs."""
         return self.automl.settings.budget if self.automl else None
+
+    def numbered_id(self, number: int) -> str:
+        """The id of the request's first, second or later attempt."""
+        return self.attempt_id if number == 1 else f"{self.attempt_id}-{number}"
+
+    def number_of(self, attempt_id: str) -> int:
+        """The reverse of `numbered_id`, or 0 for any other id."""
+        suffix = attempt_id.removeprefix(f"{self.attempt_id}-")
+        return 1 if attempt_id == self.attempt_id else int(suffix) if suffix.isdecimal() else 0
 
     def attempt_label(self, attempt_id: str) -> str:
         return digest(deployment_label(self.home), self.run_id, attempt_id)

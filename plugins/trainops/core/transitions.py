@@ -8,8 +8,14 @@ from trainops.core.classify import classify_refusal
 from trainops.core.decisions import Create
 from trainops.core.difference import differences
 from trainops.core.facts import ending
+from trainops.core.folding import folded
 from trainops.core.journal import Attempt, Journal, Ladder, PastRevision
 from trainops.core.request import Checkpoint, Owner, Request
+
+_OF_ONE_REVISION = (
+    *("admitted_at", "ladder", "late", "stop", "verification"),
+    *("announcer", "announced", "scratch_removed", "closed_at"),
+)
 
 
 def opened(request: Request, owner: Owner, now: datetime) -> Journal:
@@ -22,9 +28,9 @@ def admitted(journal: Journal, parent: Checkpoint | None, recalled: tuple[str, .
 
 
 def candidate_ids(journal: Journal) -> Iterator[str]:
-    first, used = journal.request.attempt_id, {attempt.id for attempt in journal.attempts}
-    ids = (first if number == 1 else f"{first}-{number}" for number in count(len(used) + 1))
-    return (candidate for candidate in ids if candidate not in used)
+    """The ids after the highest that the journal has used. Lower ones may belong to folded attempts."""
+    request = journal.request
+    return map(request.numbered_id, count(1 + max(map(request.number_of, (a.id for a in journal.attempts)), default=0)))
 
 
 def intended(journal: Journal, create: Create, attempt_id: str, resume: Checkpoint | None, now: datetime) -> Journal:
@@ -42,7 +48,7 @@ def intended(journal: Journal, create: Create, attempt_id: str, resume: Checkpoi
         budget=journal.request.budget,
         intended_at=now,
     )
-    return journal.but(attempts=(*journal.attempts, attempt))
+    return folded(journal.but(attempts=(*journal.attempts, attempt)), now)
 
 
 def created(attempt: Attempt, job: str) -> Attempt:
@@ -71,16 +77,13 @@ def revised(journal: Journal, now: datetime) -> Journal:
         changes=tuple(differences(old, new)),
     )
     starts_over = new.resume_from == "none" or new.resume_from not in (None, "latest", old.resume_from)
-    return Journal(
-        sequence=journal.sequence,
+    return journal.but(
         request=new,
-        owner=journal.owner,
-        created_at=journal.created_at,
+        next_request=None,
         revision=journal.revision + 1,
         opened_at=now,
         past=(*journal.past, past),
         line_start=journal.revision + 1 if starts_over else journal.line_start,
         parent=None if starts_over else journal.parent,
-        attempts=journal.attempts,
-        release=journal.release,
+        **{name: Journal.model_fields[name].default for name in _OF_ONE_REVISION},
     )

@@ -3,10 +3,10 @@
 from datetime import datetime, timedelta
 
 from trainops.config.values import format_duration
-from trainops.core.classify import time_limit_reason
+from trainops.core.classify import failed_to_start, time_limit_reason
 from trainops.core.facts import ending
 from trainops.core.journal import Attempt, Journal, Ladder
-from trainops.core.reasons import FAULTS, INTERRUPTIONS, Reason
+from trainops.core.reasons import CLOSING, FAULTS, INTERRUPTIONS, Reason
 from trainops.core.request import DEFAULT_WAIT
 
 TIE = timedelta(seconds=30)
@@ -55,6 +55,12 @@ def _weigh(journal: Journal, attempt: Attempt, now: datetime) -> Journal:
         return _check_running(journal, attempt, now) if attempt.won else journal
     if journal.winner and not attempt.won:
         return journal  # Whatever became of a rival is no reason to stop the job that holds the machine.
+    if failed_to_start(attempt) or (rivals and not attempt.started_at and news.reason in CLOSING):
+        return journal  # None of the trainer's code ran, so this says nothing about any other tier.
+    if attempt.end and attempt.won and could_not_finish(journal, attempt):
+        # If the revision began at that checkpoint, it is admitted again, which finds the one before.
+        again = _climb_again(journal, now)
+        return again.but(admitted_at=None, ladder=None, parent=None) if attempt.resume == journal.parent else again
     if news.reason in FAULTS:
         return journal.stopped(news.reason, news.message, now)
     if news.reason is Reason.CANCELLED_ELSEWHERE and (attempt.won or not rivals):
@@ -81,14 +87,25 @@ def machine_deadline(journal: Journal, winner: Attempt) -> datetime | None:
 
 def _interrupted(journal: Journal, attempt: Attempt, now: datetime) -> Journal:
     assert attempt.end
-    if fault := next((other.end for other in journal.current if other.end and other.end.reason in FAULTS), None):
+    ran = [other for other in journal.current if other.started_at and not could_not_finish(journal, other)]
+    if fault := next((other.end for other in ran if other.end and other.end.reason in FAULTS), None):
         return journal.stopped(fault.reason, fault.message, now)
-    count = sum(other.reason in INTERRUPTIONS for other in journal.current)
+    count = sum(other.reason in INTERRUPTIONS for other in ran)
     if count > journal.request.max_interruptions:
         message = f"{count} interruptions, and max_interruptions is {journal.request.max_interruptions}."
         return journal.stopped(attempt.end.reason, f"{message} {attempt.end.message}".strip(), now)
-    if not attempt.won:
-        return journal
+    return _climb_again(journal, now) if attempt.won else journal
+
+
+def could_not_finish(journal: Journal, attempt: Attempt) -> bool:
+    """Whether the trainer failed when it was resumed at its target, as one does that must train at least a step.
+
+    The next attempt then starts from an earlier checkpoint.
+    """
+    return attempt.reason is Reason.TRAINER_FAILED and journal.resumed_at_target(attempt)
+
+
+def _climb_again(journal: Journal, now: datetime) -> Journal:
     # Rivals that still wait would start from an older checkpoint.
     for rival in journal.unended:
         if not rival.cancel:

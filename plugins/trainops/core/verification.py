@@ -17,7 +17,6 @@ from trainops.core.journal import Artifact, Attempt, Check, Verification
 from trainops.core.objects import StoredObject, dig, fixed_prefix, path_pattern
 from trainops.core.request import Checkpoint, Request
 from trainops.core.results import Results
-from trainops.core.scratch import scratch_test
 
 MAX_LISTED = 20
 """Failures and artifacts named one by one; the rest are counted."""
@@ -27,7 +26,19 @@ Declared = dict[str, int]
 
 
 class Unusable(Exception):
-    """An object that a rule needs is missing, empty or unreadable."""
+    """An object breaks a rule. The arguments are what is wrong and, if it is not the rule's own file, the path."""
+
+
+class Missing(Unusable):
+    """It is not there, or is empty."""
+
+
+class Damaged(Unusable):
+    """It shows that the trainer's own state is bad, so the checkpoints beside it are not to be trusted."""
+
+
+class OutOfBounds(Unusable):
+    """A metric is a number, and not good enough."""
 
 
 class Inspection:
@@ -49,6 +60,10 @@ class Inspection:
         self.values = attempt_values(request, attempt)
         self.checks: list[Check] = []
         self.metrics: dict[str, float] = {}
+        self.faults: set[type[Unusable]] = set()
+        """The kinds of fault that were found."""
+        self.missed_the_target = False
+        """Whether a rule about the target step found nothing at that step."""
         self._matches: dict[str, list[str]] = {}
         self._documents: dict[str, Any] = {}
 
@@ -75,10 +90,13 @@ class Inspection:
             results=self.results,
         )
 
-    def _note(self, rule: str, path: str, passed: bool, detail: str) -> None:
+    def _note(self, rule: str, path: str, detail: str, fault: type[Unusable] | None = None) -> None:
+        if fault:
+            self.faults.add(fault)
+            self.missed_the_target |= fault is Missing and "{step}" in path
         path = self._shown(path)
         uri = self.attempt.job if path == RESULTS and self.attempt.job else f"{self.attempt.output_uri}/{path}"
-        check = Check(rule=rule, uri=uri, passed=passed, detail=detail)
+        check = Check(rule=rule, uri=_as_text(uri), passed=not fault, detail=_as_text(detail))
         if not any((old.uri, old.detail) == (check.uri, check.detail) for old in self.checks):
             self.checks.append(check)
 
@@ -88,9 +106,9 @@ class Inspection:
 
     def _apply(self, rule: str, path: str, check: Callable[..., str], *arguments: object) -> None:
         try:
-            self._note(rule, path, True, check(*arguments))
+            self._note(rule, path, check(*arguments))
         except Unusable as error:
-            self._note(rule, error.args[1] if len(error.args) > 1 else path, False, error.args[0])
+            self._note(rule, error.args[1] if len(error.args) > 1 else path, error.args[0], type(error))
 
     def _reported(self) -> Results:
         if self.results is None:
@@ -111,7 +129,7 @@ class Inspection:
                 return self.read(only)
             case [one, other, *_]:
                 raise Unusable(f"must name one file, but fits {one} and {other}", path)
-        raise Unusable("is missing", path)
+        raise Missing("is missing", path)
 
     def _parse(self, path: str) -> Any:
         try:
@@ -133,6 +151,7 @@ class Inspection:
         if template == "{target_max_steps}" and not expected:
             return f"{name} is {quoted(actual)}; the request set no target"
         if not _spells(expected, actual):
+            self.missed_the_target |= "{target_max_steps}" in template
             raise Unusable(f"{name} is {quoted(actual)}, but this attempt's is {quoted(expected)}")
         return f"{name} is {expected}"
 
@@ -153,28 +172,18 @@ class Inspection:
     def _within_bounds(self, gate: MetricGate, name: str) -> str:
         value = self._field(gate.file, gate.field)
         if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) <= sys.float_info.max:
-            raise Unusable(f"{gate.field} is {quoted(value)}, not a finite number")
+            fault = Damaged if isinstance(value, float) else Unusable
+            raise fault(f"{gate.field} is {quoted(value)}, not a finite number")
         self.metrics[name] = value
         if gate.min is not None and value < gate.min:
-            raise Unusable(f"{gate.field} is {value}, below the minimum of {gate.min}")
+            raise OutOfBounds(f"{gate.field} is {value}, below the minimum of {gate.min}")
         if gate.max is not None and value > gate.max:
-            raise Unusable(f"{gate.field} is {value}, above the maximum of {gate.max}")
+            raise OutOfBounds(f"{gate.field} is {value}, above the maximum of {gate.max}")
         return f"{gate.field} is {value}"
 
     def _read_manifest(self, rule: Manifest, declared: Declared) -> str:
         # Not kept with the other documents: it may be large, and the listing is still to come.
-        entries, is_scratch = _field_of(self._parse(rule.file), rule.file, rule.entries), scratch_test(self.request)
-        if not isinstance(entries, list) or not entries:
-            raise Unusable("lists no files")
-        for entry in entries:
-            try:
-                path = dig(entry, rule.path).removeprefix("./")
-                if not is_scratch(path):
-                    declared[path] = int(dig(entry, rule.size)) << 32 | _crc32c(dig(entry, rule.crc32c))
-            except (LookupError, ValueError, TypeError, AttributeError, OverflowError):
-                raise Unusable(
-                    f"has an entry without a {rule.path}, {rule.size} and {rule.crc32c}: {quoted(entry)}"
-                ) from None
+        declared.update(manifest_entries(rule, self._parse(rule.file)))
         return f"lists {len(declared)} files, each compared by size and crc32c"
 
     def _scan(
@@ -187,7 +196,7 @@ class Inspection:
         self._matches = {name: [] for name in sought}
         sizes: dict[str, int] = {}
         artifacts: list[Artifact] = []
-        faults: list[tuple[str, str, str]] = []
+        faults: list[tuple[str, str, str, type[Unusable]]] = []
         objects = 0
         for stored in listing:
             path = stored.uri[len(self.attempt.output_uri) + 1 :]
@@ -200,23 +209,52 @@ class Inspection:
             for name, found in matches.items():
                 sizes[name] = sizes.get(name, 0) + stored.size
                 if not stored.size and found["path"] == path:
-                    faults.append(("required", path, "is empty"))
+                    faults.append(("required", path, "is empty", Missing))
             if path in declared:
-                faults.extend(("manifest", path, fault) for fault in _damage(stored, declared.pop(path)))
+                faults.extend(("manifest", path, fault, Damaged) for fault in _damage(stored, declared.pop(path)))
             objects += 1
             if len(artifacts) < MAX_LISTED:
                 artifacts.append(Artifact(uri=stored.uri, size=stored.size, crc32c=stored.crc32c))
-        faults.extend(("manifest", path, "is in the manifest but missing") for path in declared)
+        faults.extend(("manifest", path, "is in the manifest but missing", Missing) for path in declared)
         for name in rules.required:
             detail = (
                 "is missing" if name not in sizes else f"holds {sizes[name]:,} bytes" if sizes[name] else "is empty"
             )
-            self._note("required", name, bool(sizes.get(name)), detail)
-        for rule, path, detail in faults[:MAX_LISTED]:
-            self._note(rule, path, False, detail)
+            self._note("required", name, detail, None if sizes.get(name) else Missing)
+        for fault in faults[:MAX_LISTED]:
+            self._note(*fault)
         if len(faults) > MAX_LISTED:
-            self._note("required", "", False, f"{len(faults) - MAX_LISTED:,} more objects are missing or damaged")
+            self._note("required", "", f"{len(faults) - MAX_LISTED:,} more objects are missing or damaged", Unusable)
+        self.faults.update(kind for *_, kind in faults)
         return tuple(artifacts), objects
+
+    def stopped_short(self, found: list[tuple[Checkpoint, bool]]) -> bool:
+        """After `run`: whether the output shows that training ended before its target. `found` is newest first."""
+        request = self.request
+        if not (request.target_steps and request.rules) or reaches_the_target(request, found):
+            return False
+        if found and not found[0][1]:
+            return True  # In the middle of a save.
+        return self.missed_the_target if request.rules.shows_the_target else bool(request.trainer.checkpoints)
+
+
+def reaches_the_target(request: Request, found: list[tuple[Checkpoint, bool]]) -> bool:
+    return any(whole and (checkpoint.step or 0) >= (request.target_steps or 0) for checkpoint, whole in found)
+
+
+def manifest_entries(rule: Manifest, document: Any) -> Iterator[tuple[str, int]]:
+    """Each path that a manifest lists, with its size and crc32c as `Declared` holds them. Raises Unusable."""
+    entries = _field_of(document, rule.file, rule.entries)
+    if not isinstance(entries, list) or not entries:
+        raise Unusable("lists no files")
+    for entry in entries:
+        try:
+            path = dig(entry, rule.path).removeprefix("./")
+            yield path, int(dig(entry, rule.size)) << 32 | _crc32c(dig(entry, rule.crc32c))
+        except (LookupError, ValueError, TypeError, AttributeError, OverflowError):
+            raise Unusable(
+                f"has an entry without a {rule.path}, {rule.size} and {rule.crc32c}: {quoted(entry)}"
+            ) from None
 
 
 def last_checkpoint_faults(request: Request, folder: str, found: list[tuple[Checkpoint, bool]]) -> Iterator[Check]:
@@ -236,6 +274,11 @@ def last_checkpoint_faults(request: Request, folder: str, found: list[tuple[Chec
     else:
         return
     yield Check(rule="checkpoint", uri=last.uri, passed=False, detail=detail)
+
+
+def _as_text(words: str) -> str:
+    """A trainer's JSON can name a file in bytes that are not UTF-8, which no log or page could write out."""
+    return words.encode(errors="backslashreplace").decode()
 
 
 def _field_of(document: Any, path: str, name: str) -> Any:

@@ -1,6 +1,7 @@
 """The local cloud as one object: start it, stage things in it, and see what was done to it."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self
 
@@ -93,6 +94,10 @@ class LocalCloud:
     def hooks(self) -> list[Hook]:
         """Each is called with a call and "before" or "after" its effect, outside any lock and before the reply."""
         return self._gate.hooks
+
+    def set_clock_ahead(self, ahead: timedelta) -> None:
+        """Date replies this much later, so that every object looks that much older to a client."""
+        self._server.clock_ahead = ahead.total_seconds()
 
     def set_scenario(self, scenario: ScenarioLike) -> None:
         """Replace the scenario. Jobs that still wait for their first machine follow the new rules."""

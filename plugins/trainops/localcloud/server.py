@@ -7,7 +7,9 @@ import socket
 import socketserver
 import ssl
 import threading
+import time
 from contextlib import ExitStack, suppress
+from email.utils import formatdate
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -33,6 +35,7 @@ class Server(socketserver.ThreadingTCPServer):
         super().__init__((host, port), _Handler)
         self._connections: set[socket.socket] = set()
         self._host, self._gate = host.lower(), gate
+        self.clock_ahead = 0.0
         self._routes = [(route.method, re.compile(route.path), route.handler) for route in routes]
         bound, port = self.socket.getsockname()[:2]
         address = ipaddress.ip_address(bound)
@@ -40,6 +43,9 @@ class Server(socketserver.ThreadingTCPServer):
         reachable = "127.0.0.1" if address.is_unspecified else str(address)
         self.endpoint = f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
         self._tls = self_signed_context(reachable, certificate)
+
+    def date(self) -> str:
+        return formatdate(time.time() + self.clock_ahead, usegmt=True)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         # Clients that are killed or give up are part of many scenarios.
@@ -119,7 +125,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, reply: Reply) -> None:
         body = b"" if reply.status == HTTPStatus.NOT_MODIFIED else reply.body
-        headers = reply.headers | {"Content-Length": str(len(body))}
+        headers = reply.headers | {"Content-Length": str(len(body)), "Date": self.server.date()}
         if self.close_connection:
             headers["Connection"] = "close"
         lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())

@@ -1,4 +1,4 @@
-"""The Cloud Storage JSON API: buckets, reads, listings and deletes."""
+"""The Cloud Storage JSON API: buckets, reads, listings, copies and deletes."""
 
 import re
 from email.utils import formatdate
@@ -51,6 +51,7 @@ class StorageApi:
             Route("GET", r"(?:/download)?/storage/v1/b/([^/]+)/o/(.+)", self._object),
             Route("GET", r"/storage/v1/b/([^/]+)/o", self._list),
             Route("GET", r"/storage/v1/b/([^/]+)", self._bucket),
+            Route("POST", r"/storage/v1/b/([^/]+)/o/([^/]+)/rewriteTo/b/([^/]+)/o/([^/]+)", self._rewrite),
             Route("DELETE", r"/storage/v1/b/([^/]+)/o/(.+)", self._delete),
         ]
 
@@ -115,6 +116,18 @@ class StorageApi:
             return json_reply({key: value for key, value in body.items() if value})
 
         return Action("storage.list", query.get("prefix", ""), effect)
+
+    def _rewrite(self, request: Request, bucket: str, name: str, to_bucket: str, to_name: str) -> Action:
+        def effect() -> Reply:
+            wanted = whole_number(request.query, "ifSourceGenerationMatch")
+            source, _, data = self._store.read(
+                bucket, name, {"ifGenerationMatch": wanted} if wanted else {}, slice(None)
+            )
+            copy = self._store.write(to_bucket, to_name, data, conditions(request), source.attributes)
+            sizes = dict.fromkeys(("totalBytesRewritten", "objectSize"), str(copy.size))
+            return json_reply({"kind": "storage#rewriteResponse", **sizes, "done": True, "resource": resource(copy)})
+
+        return Action("storage.copy", to_name, effect)
 
     def _delete(self, request: Request, bucket: str, name: str) -> Action:
         def effect() -> Reply:

@@ -18,6 +18,7 @@ from trainops.core.alerts import Alert
 from trainops.core.journal import Journal
 from trainops.core.links import console_links
 from trainops.core.narration import featured_attempt
+from trainops.core.stored import restore
 from trainops.orchestration.connection import connect
 from trainops.orchestration.links import CONSOLE_LINKS
 from trainops.orchestration.metrics import emit_metrics
@@ -118,7 +119,7 @@ class RequestOperator(TrainopsOperator):
         value = context["ti"].xcom_pull(task_ids=self.validate_task_id)
         if value is None:
             self.fail(f"The task {self.validate_task_id} accepted no request. Clear the whole run.")
-        return Ticket.model_validate(value)
+        return restore(Ticket, value)
 
     def show(self, context: Context, deployment: Deployment, journal: Journal) -> None:
         """Called with the newest journal whenever the task has done what it could."""
@@ -132,6 +133,8 @@ class SupervisingOperator(RequestOperator):
 
     operator_extra_links = CONSOLE_LINKS
     until_machine = False
+    job_ended = False
+    """Whether the trigger that woke this task saw the request's one job end."""
 
     def act(self, context: Context, deployment: Deployment, ticket: Ticket) -> Standing:
         raise NotImplementedError
@@ -145,6 +148,7 @@ class SupervisingOperator(RequestOperator):
     def resume(self, context: Context, event: dict[str, Any] | None = None, failures: int = 0) -> None:
         ticket = self.ticket(context)
         deployment = self.deployment(ticket.home)
+        self.job_ended = bool(event and event.get("job_ended"))
         if trouble := event and event.get("error"):
             self.log.error("The triggerer could not watch this request: %s", trouble)
         try:

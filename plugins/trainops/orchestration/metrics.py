@@ -14,7 +14,7 @@ def emit_metrics(journal: Journal, now: datetime) -> None:
 
     summary, prefix = summarize(journal, now), f"trainops.{journal.request.workload}"
     Stats.incr(f"{prefix}.requests.{summary.state}")
-    for tier, count in Counter(attempt.tier for attempt in journal.current).items():
+    for tier, count in Counter(a.tier for a in journal.current for _ in range(1 + a.repeats)).items():
         Stats.incr(f"{prefix}.attempts.{tier}", count)
     if summary.tier:
         Stats.timing(f"{prefix}.time_to_machine", timedelta(seconds=summary.waited_seconds))

@@ -123,7 +123,7 @@ class UploadConfigOperator(RequestOperator):
 
 class _TrainingOperator(SupervisingOperator):
     def act(self, context: Context, deployment: Deployment, ticket: Ticket) -> Standing:
-        return Supervisor(deployment, AirflowRuns(context)).drive(ticket)
+        return Supervisor(deployment, AirflowRuns(context), job_ended=self.job_ended).drive(ticket)
 
     def conclude(self, context: Context, deployment: Deployment, ticket: Ticket, journal: Journal) -> None:
         # Rejected artifacts are for `verify` to report.

@@ -48,15 +48,15 @@ class Subscription:
         return not self.busy and not self.woken.done() and tick.began >= self.not_before
 
 
-async def until_needed(home: Home, watch: Watch, warn: Callable[[str], None]) -> str | None:
-    """Returns when the request needs a worker, with any error that only a worker can report."""
+async def until_needed(home: Home, watch: Watch, warn: Callable[[str], None]) -> Wake:
+    """Returns when the request needs a worker."""
     loop = asyncio.get_running_loop()
     if home not in _pollers or _pollers[home].loop is not loop:
         _pollers[home] = Poller(home)
     poller, subscription = _pollers[home], Subscription(watch, warn, loop.create_future())
     poller.add(subscription)
     try:
-        return (await subscription.woken).error
+        return await subscription.woken
     finally:
         poller.subscriptions.discard(subscription)
 
@@ -109,10 +109,13 @@ class Poller:
 
     def _begin(self, tick: Tick) -> None:
         groups: dict[frozenset[Site], list[Subscription]] = defaultdict(list)
+        in_line: list[Subscription] = []
         # In a new order each time, so that no request is always last in line for the allowance.
         for subscription in random.sample([*self.subscriptions], len(self.subscriptions)):
             if subscription.is_open_to(tick):
-                groups[subscription.watch.sites].append(subscription)
+                (in_line if subscription.watch.is_in_line else groups[subscription.watch.sites]).append(subscription)
+        if in_line:
+            self._spawn(self._sift_line(tick, in_line))
         wanted = frozenset[Site]().union(*groups)
         self._pages = {site: pages for site, pages in self._pages.items() if site in wanted}
         free = (site for site in wanted if self._open_listings[site] < MAX_OPEN_LISTINGS)
@@ -133,7 +136,7 @@ class Poller:
             return None
         finally:
             self._open_listings[site] -= 1
-        self._pages[site] = math.ceil(fleet.size / JOBS_PER_PAGE)
+        self._pages[site] = math.ceil(len(fleet.names) / JOBS_PER_PAGE)
         return fleet
 
     async def _sift(
@@ -147,9 +150,34 @@ class Poller:
             if subscription.watch.is_calm(fleets, now):
                 subscription.not_before = tick.began
             else:
-                self._spawn(self._look(tick, subscription))
-                # One to a turn of the loop: beside busy threads, a turn that began them all would block it.
-                await asyncio.sleep(0)
+                await self._begin_look(tick, subscription)
+
+    async def _sift_line(self, tick: Tick, in_line: list[Subscription]) -> None:
+        """Checks all who wait for admission in one call of one thread, and looks only at those who may have moved."""
+
+        def moved() -> list[Subscription]:
+            return [subscription for subscription in in_line if not subscription.watch.still_in_line(tick)]
+
+        for subscription in in_line:
+            subscription.busy = True
+        try:
+            found = None
+            while found is None:
+                try:
+                    found = await self.loop.run_in_executor(self._threads, moved)
+                except Unanswered as asked:
+                    with suppress(Exception):
+                        await asyncio.wrap_future(asked.answer)
+        finally:
+            for subscription in in_line:
+                subscription.busy, subscription.not_before = False, tick.began
+        for subscription in found:
+            await self._begin_look(tick, subscription)
+
+    async def _begin_look(self, tick: Tick, subscription: Subscription) -> None:
+        self._spawn(self._look(tick, subscription))
+        # One to a turn of the loop: beside busy threads, a turn that began them all would block it.
+        await asyncio.sleep(0)
 
     async def _look(self, tick: Tick, subscription: Subscription) -> None:
         while subscription.is_open_to(tick):

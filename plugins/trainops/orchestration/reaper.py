@@ -13,11 +13,14 @@ from airflow.sdk.exceptions import AirflowRuntimeError
 from trainops.config.defaults import Reaper as ReaperSettings
 from trainops.config.problems import InvalidInput
 from trainops.config.project import Project, WorkloadFile
+from trainops.core.alerts import Alert
+from trainops.core.request import digest
 from trainops.orchestration.base import TrainopsOperator
+from trainops.orchestration.notifiers import routes_despite_errors
 from trainops.orchestration.runs import AirflowRuns
 from trainops.steps.alerts import post_missed_nights
 from trainops.steps.gate import state_limit
-from trainops.steps.index import Live, live_requests
+from trainops.steps.index import NO_WORKLOAD, Live, live_requests
 from trainops.steps.outbox import Outbox
 from trainops.steps.reap import reap
 
@@ -26,9 +29,9 @@ LONGEST_DEPLOY = timedelta(minutes=1)
 LONGEST_SWEEP = timedelta(minutes=15)
 _DOCS = """Cancels the jobs of runs that have ended or were deleted, and the losing racers and overdue attempts of
 requests that nobody is supervising, and closes their journals. It acts on evidence alone and never creates a job.
-It also sends the alerts that no other task could. Leave it unpaused.
+It also repairs damaged locks and indexes, and sends the alerts that no other task could. Leave it unpaused.
 
-A red run means that it could not read or cancel something: the log names each."""
+A red run means that it could not read, cancel or repair something: the log names each."""
 
 
 class ReapOperator(TrainopsOperator):
@@ -54,6 +57,10 @@ class ReapOperator(TrainopsOperator):
         with sweep.trying("scheduled nights", "check"):
             post_missed_nights(deployment, _sound_workloads(project), runs)
         with sweep.trying("alerts", "send"):
+            for finding, workload in sweep.damage:
+                alert = Alert("failed", f"The stored state of {finding.key} is damaged", finding.detail)
+                routes = routes_despite_errors(project, workload or NO_WORKLOAD)
+                Outbox(deployment).post(f"_damage/{digest(str(finding))}", routes, alert)
             Outbox(deployment).send(self.sender(context))
         if sweep.errors:
             self.fail("\n".join(["The sweep was not complete:", *map(str, sweep.errors)]))

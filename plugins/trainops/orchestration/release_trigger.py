@@ -9,6 +9,7 @@ from typing import Any
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from trainops.cloud.protocols import Unavailable
+from trainops.core.stored import restore
 from trainops.orchestration.connection import connect_async
 from trainops.steps.deployment import Deployment, Ticket, poll_seconds
 from trainops.steps.release.perform import has_come
@@ -30,10 +31,10 @@ class ReleaseTrigger(BaseTrigger):
         return "trainops.orchestration.release_trigger.ReleaseTrigger", {"ticket": self.ticket, "awaited": self.awaited}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        awaited = Awaited.model_validate(self.awaited)
+        awaited = restore(Awaited, self.awaited)
         try:
             async with asyncio.timeout(awaited.until.timestamp() - time.time() if awaited.until else None):
-                await self._watch(Ticket.model_validate(self.ticket), awaited)
+                await self._watch(restore(Ticket, self.ticket), awaited)
         except TimeoutError:
             pass
         except Exception as error:

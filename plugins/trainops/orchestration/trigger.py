@@ -8,9 +8,10 @@ from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
+from trainops.core.stored import restore
 from trainops.orchestration.poller import until_needed
 from trainops.steps.deployment import Ticket
-from trainops.steps.watch import Watch
+from trainops.steps.watch import Wake, Watch
 
 
 class RequestTrigger(BaseTrigger):
@@ -37,7 +38,7 @@ class RequestTrigger(BaseTrigger):
         return "trainops.orchestration.trigger.RequestTrigger", {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        ticket, error = Ticket.model_validate(self.ticket), None
+        ticket, wake = restore(Ticket, self.ticket), Wake()
         if self.not_before:
             await asyncio.sleep(self.not_before - time.time())
         # Airflow finds the task's log by this context, which the shared poller does not have.
@@ -47,7 +48,7 @@ class RequestTrigger(BaseTrigger):
                 watch = Watch(
                     ticket.key, until_machine=self.until_machine, was_blocked=self.blocked, sequence=self.sequence
                 )
-                error = await until_needed(ticket.home, watch, lambda line: context.run(self.log.warning, line))
+                wake = await until_needed(ticket.home, watch, lambda line: context.run(self.log.warning, line))
         except TimeoutError:
             pass
-        yield TriggerEvent({"error": error})
+        yield TriggerEvent({"error": wake.error, "job_ended": wake.job_ended})

@@ -16,14 +16,17 @@ def _claimant(request: Request) -> bytes:
 def taken_by(deployment: Deployment, request: Request, attempt_id: str) -> str | None:
     """Who else has this id. A folder that something other than trainops has filled counts too."""
     if claimant := deployment.storage.read(_uri(request, attempt_id)):
-        return None if claimant == _claimant(request) else claimant.decode()
+        return None if claimant == _claimant(request) else claimant.decode(errors="replace")
     folder = request.output_uri(attempt_id)
     return f"the objects in {folder}" if has_objects(deployment, folder) else None
 
 
-def claim(deployment: Deployment, request: Request, attempt_id: str) -> bool:
-    uri = _uri(request, attempt_id)
-    if has_objects(deployment, request.output_uri(attempt_id)):
-        return False
-    written = deployment.storage.write(uri, _claimant(request), if_generation=0)
+def reserve(deployment: Deployment, request: Request, attempt_id: str) -> bool:
+    """Whether the id is now this request's. It may have been before, under a journal that is lost."""
+    written = deployment.storage.write(uri := _uri(request, attempt_id), _claimant(request), if_generation=0)
     return written or deployment.storage.read(uri) == _claimant(request)
+
+
+def claim(deployment: Deployment, request: Request, attempt_id: str) -> bool:
+    """As `reserve`, for a new attempt, whose folder must be empty."""
+    return not has_objects(deployment, request.output_uri(attempt_id)) and reserve(deployment, request, attempt_id)

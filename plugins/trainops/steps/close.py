@@ -2,15 +2,15 @@
 
 import json
 
-from trainops.cloud.protocols import Refused
-from trainops.core.journal import Journal
-from trainops.core.objects import fixed_prefix
+from trainops.cloud.protocols import Unavailable
+from trainops.core.journal import Journal, UnreadableJournal
 from trainops.core.receipt import receipt
-from trainops.core.scratch import scratch_test
+from trainops.core.scratch import scratch_is_due
 from trainops.steps.alerts import post_due_alerts
 from trainops.steps.deployment import Deployment, Outrun
 from trainops.steps.gate import Gate
 from trainops.steps.index import live_uri, publish
+from trainops.steps.scratch import remove_scratch
 from trainops.steps.verify import verify
 
 
@@ -24,11 +24,14 @@ def close(deployment: Deployment, journal: Journal) -> Journal:
     storage, revision = deployment.storage, journal.revision
     marker = None if journal.next_request else storage.get(live_uri(deployment, journal.key))
     while journal.revision == revision and (marker or not journal.closed_at):
-        if not journal.verification and (journal := verify(deployment, journal)).revision != revision:
+        if not journal.verification and (journal := _verify_if_possible(deployment, journal)).revision != revision:
             break
-        _remove_scratch(deployment, journal)
+        closed = journal.but(closed_at=journal.closed_at or deployment.now())
+        if scratch_is_due(journal):
+            Gate(deployment, journal).leave_slot()  # Deleting can take minutes, and needs no GPU.
+            remove_scratch(deployment, journal)
         try:
-            journal = deployment.save(journal, journal.but(closed_at=journal.closed_at or deployment.now()))
+            journal = deployment.save(journal, closed.but(scratch_removed=journal.scratch_removed or journal.verified))
             break
         except Outrun:
             journal = deployment.load(journal.key, journal)
@@ -39,6 +42,17 @@ def close(deployment: Deployment, journal: Journal) -> Journal:
     if marker and journal.closed_at and not journal.next_request:
         storage.delete(marker.uri, if_generation=marker.generation)
     return journal
+
+
+def _verify_if_possible(deployment: Deployment, journal: Journal) -> Journal:
+    """Work that cannot be checked closes unverified. Left open, it would hold its lock and slot for ever."""
+    try:
+        return verify(deployment, journal)
+    except (Unavailable, UnreadableJournal):
+        raise
+    except Exception as error:
+        deployment.say(f"Its artifacts could not be verified, and are kept: {error}")
+        return journal
 
 
 def _publish(deployment: Deployment, journal: Journal) -> Journal:
@@ -57,19 +71,3 @@ def _publish(deployment: Deployment, journal: Journal) -> Journal:
             Gate(deployment, journal).leave()
             if deployment.load(journal.key, journal) is journal:
                 return journal
-
-
-def _remove_scratch(deployment: Deployment, journal: Journal) -> None:
-    is_scratch, removed = scratch_test(journal.request), 0
-    folders = [attempt.output_uri for attempt in journal.current if attempt.started_at and attempt.end]
-    try:
-        for folder in folders:
-            for prefix in sorted({fixed_prefix(template) for template in journal.request.scratch}):
-                for stored in deployment.storage.list(f"{folder}/{prefix}"):
-                    if is_scratch(stored.uri[len(folder) + 1 :]):
-                        removed += deployment.storage.delete(stored.uri)
-    except Refused as error:
-        # A held object must not keep the run's lock and a GPU slot for ever.
-        deployment.say(f"Some scratch objects could not be removed: {error}")
-    if removed:
-        deployment.say(f"Removed {removed} scratch object{'s' if removed > 1 else ''}.")

@@ -24,6 +24,8 @@ class Sweep:
     errors: list[Finding] = field(default_factory=list)
     journals: list[Journal] = field(default_factory=list)
     """Each journal that was opened, as the sweep left it."""
+    damage: list[tuple[Finding, str | None]] = field(default_factory=list)
+    """What a person must hear of, each with its workload if that is known."""
 
     def note(self, key: str, action: str, detail: str) -> None:
         if (finding := Finding(key, action, detail)) not in self.findings:

@@ -1,22 +1,30 @@
 """The DAG's steps in one process, for a terminal."""
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from datetime import timedelta
+from functools import cache, partial
 from threading import Event
 from typing import TypeVar
 
-from trainops.cloud.protocols import Refused, Unavailable
+from trainops.cloud.protocols import CloudError, Refused, Unavailable
 from trainops.config.problems import InvalidInput
 from trainops.core.journal import Journal
 from trainops.steps.backoff import backoff_seconds
 from trainops.steps.cleanup import clean_up
 from trainops.steps.deployment import Deployment, Ticket, poll_seconds
+from trainops.steps.gate import Gate
+from trainops.steps.observe import Fleet
 from trainops.steps.supervisor import Standing, Supervisor
 from trainops.steps.upload import upload_config
 from trainops.steps.verify import verify
+from trainops.steps.waiting import WaitingLine, waits_for_a_slot
 
 T = TypeVar("T")
 FIRST_PAUSE_SECONDS = 0.2
+LONGEST_QUEUE_PAUSE_POLLS = 6
+"""In poll intervals: 24 seconds by default, so that a waiter starts within half a minute of a free slot."""
+RECHECK_HOLDERS_AFTER_POLLS = 225
 
 
 class Interrupted(Exception):
@@ -28,6 +36,7 @@ class Foreground:
 
     def __init__(self, deployment: Deployment, ticket: Ticket, interrupt: Event | None = None) -> None:
         self.deployment, self.ticket, self.interrupt = deployment, ticket, interrupt or Event()
+        self._queue_pause = poll_seconds()
 
     def run(self) -> Journal:
         """Trains, verifies and cleans up."""
@@ -85,13 +94,48 @@ class Foreground:
             standing = patiently(self.deployment, partial(step, known), interrupt)
             if done(standing):
                 return standing
-            if standing.blocked and not (last and last.blocked == standing.blocked):
+            if standing.blocked and not (last and last.blocked and last.blocked.by == standing.blocked.by):
                 self.deployment.say(f"Waiting for {standing.blocked.by}.")
+            last = standing
+            if standing.blocked:
+                self._wait_in_line(standing)
+                continue
             changed = not known or known.sequence != standing.journal.sequence
             pause = next_pause(pause, changed=changed)
             until = (standing.until - self.deployment.now()).total_seconds() if standing.until else pause
             interrupt.wait(until if standing.not_before else min(pause, until))
-            last = standing
+
+    def _wait_in_line(self, standing: Standing) -> None:
+        """Returns when admission is worth another try. Until then each look costs at most three calls."""
+        deployment, poll = self.deployment, poll_seconds()
+        recheck_at = deployment.now() + timedelta(seconds=RECHECK_HOLDERS_AFTER_POLLS * poll)
+        until = min(standing.until or recheck_at, recheck_at)
+        try:
+            while not self.interrupt.wait(min(self._queue_pause, (until - deployment.now()).total_seconds())):
+                self._queue_pause = min(2 * self._queue_pause, LONGEST_QUEUE_PAUSE_POLLS * poll)
+                if deployment.now() >= until or not self._is_still_blocked(standing):
+                    return
+        except Unavailable:
+            return  # The next try at admission meets it again, and says so.
+        except BaseException:
+            # The terminal is closing. The same command takes the same place again.
+            if standing.journal.owner.kind != "airflow":
+                with suppress(CloudError):
+                    Gate(deployment, standing.journal).leave_queue()
+            raise
+
+    def _is_still_blocked(self, standing: Standing) -> bool:
+        blocked, line = standing.blocked, WaitingLine(self.deployment)
+        assert blocked
+        gate = line.gate(standing.journal)
+        if not blocked.visible or not (waits_for_a_slot(gate) if blocked.for_a_slot else line.waits_for_its_run(gate)):
+            return False
+        if blocked.for_a_slot:
+            gate.stay_in_queue()
+        fleet = cache(partial(Fleet.list, self.deployment))
+        with suppress(Refused):  # This terminal may have no rights in another request's project.
+            return all(job in fleet(site).names for site, job in blocked.unwatched_jobs)
+        return True
 
 
 def next_pause(pause: float, *, changed: bool) -> float:

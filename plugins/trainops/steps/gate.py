@@ -1,16 +1,24 @@
 """The lock on a run and the GPU slots: generation-matched objects that never expire by time."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
+from functools import cache
 
 from trainops.core.journal import Journal
 from trainops.core.objects import StoredObject
 from trainops.core.request import digest
-from trainops.steps.deployment import Deployment
+from trainops.steps.deployment import Deployment, poll_seconds
 
 SLOT_KEPT_FOR = timedelta(minutes=3)
 """How long a free slot is kept for each request ahead in the queue, which may belong to a paused DAG."""
+LEASE_POLLS = 15
+"""A terminal's place in the queue counts for this many poll intervals after it was renewed, since it may have died."""
+SHORTEST_LEASE_SECONDS = 5
+
+Slot = tuple[str, StoredObject | None]
+"""An address, and the object there if the slot has ever been taken."""
 
 
 @dataclass(frozen=True)
@@ -20,11 +28,26 @@ class Holder:
 
 
 def holder_of(stored: StoredObject | None) -> Holder | None:
-    return (
-        Holder(stored.metadata["key"], int(stored.metadata["revision"]))
-        if stored and stored.metadata.get("key")
-        else None
-    )
+    if stored and (key := stored.metadata.get("key")) and (revision := stored.metadata.get("revision", "")).isdecimal():
+        return Holder(key, int(revision))
+    return None
+
+
+def is_slot(deployment: Deployment, stored: StoredObject) -> bool:
+    return stored.uri.startswith(f"{deployment.root}/gate/slots/")
+
+
+def has_lost_its_holder(deployment: Deployment, stored: StoredObject | None) -> bool:
+    """Whether it is held and does not say by whom, as after a restore without metadata. A free slot is empty."""
+    if not stored or holder_of(stored) or stored.uri == _limit_uri(deployment) or stored.uri.endswith("/"):
+        return False
+    return bool(stored.size) or not is_slot(deployment, stored)
+
+
+def held_objects(deployment: Deployment) -> list[StoredObject]:
+    """Every lock, slot and place in the queue that is held."""
+    listed = (each for folder in ("gate", "locks") for each in deployment.storage.list(f"{deployment.root}/{folder}/"))
+    return [stored for stored in listed if holder_of(stored) or has_lost_its_holder(deployment, stored)]
 
 
 def lock_uri(deployment: Deployment, run_id: str) -> str:
@@ -35,72 +58,111 @@ def _limit_uri(deployment: Deployment) -> str:
     return f"{deployment.root}/gate/limit"
 
 
-def _limit_in(stored: StoredObject | None) -> int | None:
-    return int(stored.metadata["slots"]) if stored and "slots" in stored.metadata else None
+def _number_in(stored: StoredObject | None, name: str) -> int | None:
+    text = stored.metadata.get(name, "") if stored else ""
+    return int(text) if text.isdecimal() else None
 
 
 def state_limit(deployment: Deployment, slots: int | None) -> None:
     """Tells waiting requests of an edited `gpu_slots`. Only Airflow does, since a terminal's files may be stale."""
-    uri = _limit_uri(deployment)
-    if _limit_in(stored := deployment.storage.get(uri)) != slots:
-        metadata = {"slots": str(slots)} if slots else None
+    stored = deployment.storage.get(uri := _limit_uri(deployment))
+    # No limit is written as 0, so that lost metadata does not read as no limit.
+    if (stored or slots) and _number_in(stored, "slots") != (slots or 0):
+        metadata = {"slots": str(slots or 0)}
         deployment.storage.write(uri, b"", if_generation=stored.generation if stored else 0, metadata=metadata)
 
 
 def release(deployment: Deployment, stored: StoredObject) -> None:
     """A slot is emptied and not deleted, so that its age says how long it has been free."""
-    if stored.uri.startswith(f"{deployment.root}/gate/slots/"):
+    if is_slot(deployment, stored):
         deployment.storage.write(stored.uri, b"", if_generation=stored.generation)
     else:
         deployment.storage.delete(stored.uri, if_generation=stored.generation)
 
 
+def has_lapsed(deployment: Deployment, place: StoredObject, share: float = 1) -> bool:
+    """Whether this share of a place's lease has passed. Only a terminal's place has one."""
+    lease = _number_in(place, "lease")
+    return bool(lease and deployment.storage.now() >= place.updated + timedelta(seconds=lease * share))
+
+
+class Slots:
+    """One listing of the GPU slots and their queue, indexed so that any number of requests can share it."""
+
+    def __init__(self, deployment: Deployment, listing: list[StoredObject]) -> None:
+        self.prefix = f"{deployment.root}/gate/"
+        self.stated = next((s for s in listing if s.uri == _limit_uri(deployment) and "slots" in s.metadata), None)
+        self.existing = {stored.uri: stored for stored in listing if is_slot(deployment, stored)}
+        self.held = [s for s in self.existing.values() if holder_of(s) or has_lost_its_holder(deployment, s)]
+        self.places = {stored.uri: stored for stored in listing if stored.uri.startswith(f"{self.prefix}queue/")}
+        self.waiting = [uri for uri, place in self.places.items() if not has_lapsed(deployment, place)]
+        self.by_key: dict[str, list[StoredObject]] = defaultdict(list)
+        for stored in listing:
+            self.by_key[stored.metadata.get("key", "")].append(stored)
+        self.free = cache(self._free)
+
+    def slot(self, number: int) -> Slot:
+        return (uri := f"{self.prefix}slots/{number:05}"), self.existing.get(uri)
+
+    def _free(self, limit: int) -> list[Slot]:
+        held = {stored.uri for stored in self.held}
+        return [slot for slot in map(self.slot, range(limit)) if slot[0] not in held][: max(0, limit - len(held))]
+
+
+class GateView:
+    """The locks and slots, each read when it is first needed and then remembered."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        storage = deployment.storage
+        self.lock = cache(lambda run_id: storage.get(lock_uri(deployment, run_id)))
+        self.slots = cache(lambda: Slots(deployment, list(storage.list(f"{deployment.root}/gate/"))))
+        self.no_slots = Slots(deployment, [])
+
+
 class Gate:
     """One look at the gate on behalf of one request."""
 
-    def __init__(self, deployment: Deployment, journal: Journal) -> None:
-        self.deployment, self.journal = deployment, journal
+    def __init__(self, deployment: Deployment, journal: Journal, view: GateView | None = None) -> None:
+        self.deployment, self.journal, self._view = deployment, journal, view or GateView(deployment)
         self.me = Holder(journal.key, journal.revision)
-        self.prefix = f"{deployment.root}/gate/"
         urgency = {"scheduled": 0, "backfill": 2}.get(journal.request.occasion, 1)
-        self.place = f"{self.prefix}queue/{urgency}-{journal.opened_at:%Y%m%dT%H%M%S%f}-{digest(journal.key)[:16]}"
-
-    @cached_property
-    def lock(self) -> StoredObject | None:
-        return self.deployment.storage.get(lock_uri(self.deployment, self.journal.request.run_id))
-
-    @cached_property
-    def _listing(self) -> list[StoredObject]:
-        return list(self.deployment.storage.list(self.prefix)) if self.journal.request.gpu_slots else []
+        name = f"{urgency}-{journal.opened_at:%Y%m%dT%H%M%S%f}-{digest(journal.key)[:16]}"
+        self.place = f"{deployment.root}/gate/queue/{name}"
 
     @property
-    def _stated(self) -> StoredObject | None:
-        return next((stored for stored in self._listing if stored.uri == _limit_uri(self.deployment)), None)
+    def lock(self) -> StoredObject | None:
+        return self._view.lock(self.journal.request.run_id)
+
+    @property
+    def slots(self) -> Slots:
+        return self._view.slots() if self.journal.request.gpu_slots else self._view.no_slots
 
     @property
     def limit(self) -> int | None:
         """What Airflow stated last, unless a terminal has read its own files since."""
-        stated, journal = self._stated, self.journal
+        stated, journal = self.slots.stated, self.journal
         if stated and (journal.owner.kind == "airflow" or stated.updated > journal.opened_at):
-            return _limit_in(stated)
+            return _number_in(stated, "slots")
         return journal.request.gpu_slots
 
     @property
-    def slots(self) -> list[StoredObject]:
-        return [stored for stored in self._listing if stored.uri.startswith(f"{self.prefix}slots/")]
-
-    @property
-    def queue(self) -> list[StoredObject]:
-        return [stored for stored in self._listing if stored.uri.startswith(f"{self.prefix}queue/")]
-
-    @property
     def queued(self) -> bool:
-        return any(stored.uri == self.place for stored in self.queue)
+        return self.place in self.slots.places
+
+    @property
+    def ahead(self) -> list[StoredObject]:
+        """The places of the other requests that go first."""
+        places = (self.slots.places[uri] for uri in self.slots.waiting[: bisect_left(self.slots.waiting, self.place)])
+        return [place for place in places if place.metadata.get("key") != self.me.key]
 
     def is_mine(self, stored: StoredObject | None) -> bool:
         """Held for this revision, or left by an earlier one."""
         holder = holder_of(stored)
         return bool(holder and holder.key == self.me.key and holder.revision <= self.me.revision)
+
+    def _mine(self) -> list[StoredObject]:
+        """This request's slots and places."""
+        return [stored for stored in self.slots.by_key.get(self.me.key, ()) if self.is_mine(stored)]
 
     @property
     def lock_is_free(self) -> bool:
@@ -113,41 +175,79 @@ class Gate:
     def take_lock(self) -> bool:
         return self.lock_is_free and self._take(lock_uri(self.deployment, self.journal.request.run_id), self.lock)
 
-    def open_slots(self) -> list[tuple[str, StoredObject | None]]:
+    def open_slots(self) -> list[Slot]:
         """The slots that this request may take now, the one to try first at the front."""
-        if mine := [(stored.uri, stored) for stored in self.slots if self.is_mine(stored)]:
+        slots = self.slots
+        if mine := [(stored.uri, stored) for stored in self._mine() if stored.uri in slots.existing]:
             return [*mine]
-        limit, existing = self.limit or 0, {stored.uri: stored for stored in self.slots}
-        uris = (f"{self.prefix}slots/{number:05}" for number in range(limit))
-        free = [(uri, existing.get(uri)) for uri in uris if not holder_of(existing.get(uri))]
-        free = free[: max(0, limit - sum(bool(holder_of(stored)) for stored in self.slots))]
-        ahead = [stored for stored in self.queue if stored.uri < self.place]
-        if len(ahead) < len(free):
-            return free[len(ahead) :]
-        kept_since = self.deployment.now() - SLOT_KEPT_FOR * (len(ahead) - len(free) + 1)
+        if not (free := slots.free(self.limit or 0)):
+            return []
+        ahead = bisect_left(slots.waiting, self.place)
+        if ahead < len(free):
+            return free[ahead:]
+        kept_since = self.deployment.now() - SLOT_KEPT_FOR * (ahead - len(free) + 1)
         # A slot that was never taken has been free since the limit was raised.
-        return [(uri, stored) for uri, stored in free if (stored or self._stated or ahead[0]).updated <= kept_since]
+        raised = slots.stated or slots.places[slots.waiting[0]]
+        return [(uri, stored) for uri, stored in free if (stored or raised).updated <= kept_since]
 
     def take_slot(self) -> bool:
         """Joins the queue if there is none to take."""
-        if not self.limit or any(self._take(uri, stored) for uri, stored in self.open_slots()):
-            if self.queued:
-                self.deployment.storage.delete(self.place)
-            return True
-        if not self.queued:
-            self._take(self.place, None)
-        return False
+        if taken := not self.limit or any(self._take(uri, stored) for uri, stored in self.open_slots()):
+            self.leave_queue()
+        else:
+            self.stay_in_queue()
+        return taken
+
+    def stay_in_queue(self) -> None:
+        """Takes this request's place, or renews it once a third of its lease has passed."""
+        place, lease = self.slots.places.get(self.place), None
+        if self.journal.owner.kind != "airflow":
+            lease = max(SHORTEST_LEASE_SECONDS, round(LEASE_POLLS * poll_seconds()))
+        if not place or _number_in(place, "lease") != lease or has_lapsed(self.deployment, place, 1 / 3):
+            self._write(self.place, place, **({"lease": str(lease)} if lease else {}))
+        self._leave_old_places()
+
+    def leave_queue(self) -> None:
+        if self.queued:
+            self.deployment.storage.delete(self.place)
+        self._leave_old_places()
+
+    def _leave_old_places(self) -> None:
+        """A request whose journal was lost and opened again must not wait behind itself."""
+        for stored in self.slots.by_key.get(self.me.key, ()):
+            if stored.uri in self.slots.places and stored.uri < self.place:
+                release(self.deployment, stored)
+
+    def reclaim(self) -> bool:
+        """For a request that is past the gate: takes back a lock or slot that the bucket has lost. True if it did."""
+        deployment, slots = self.deployment, self.slots
+        lost: list[Slot] = []
+        if not self.lock or has_lost_its_holder(deployment, self.lock):
+            lost.append((lock_uri(deployment, self.journal.request.run_id), self.lock))
+        if self.limit and not any(stored.uri in slots.existing for stored in slots.by_key.get(self.me.key, ())):
+            nameless: list[Slot] = [(s.uri, s) for s in slots.held if has_lost_its_holder(deployment, s)]
+            # Its job uses a GPU whatever the limit, so it takes a slot beyond the limit if it must.
+            lost.append((nameless or slots.free(len(slots.held) + 1))[0])
+        return sum(self._take(*each) for each in lost) > 0
 
     def _take(self, uri: str, stored: StoredObject | None) -> bool:
-        storage, metadata = self.deployment.storage, {"key": self.me.key, "revision": str(self.me.revision)}
-        return (
-            holder_of(stored) == self.me
-            or storage.write(uri, b"", if_generation=stored.generation if stored else 0, metadata=metadata)
-            or holder_of(storage.get(uri)) == self.me
-        )
+        if holder_of(stored) == self.me or self._write(uri, stored):
+            return True
+        return holder_of(self.deployment.storage.get(uri)) == self.me  # A retry may have met its own write.
+
+    def _write(self, uri: str, stored: StoredObject | None, **more: str) -> bool:
+        """The content only makes a held slot look held when its metadata is lost."""
+        metadata = {"key": self.me.key, "revision": str(self.me.revision), **more}
+        generation = stored.generation if stored else 0
+        return self.deployment.storage.write(uri, self.me.key.encode(), if_generation=generation, metadata=metadata)
+
+    def leave_slot(self) -> None:
+        """Only for a revision that is over."""
+        for stored in self._mine():
+            release(self.deployment, stored)
 
     def leave(self) -> None:
         """Only for a revision that is over and published."""
-        for stored in (*self._listing, self.lock):
-            if stored and self.is_mine(stored):
-                release(self.deployment, stored)
+        self.leave_slot()
+        if self.lock and self.is_mine(self.lock):
+            release(self.deployment, self.lock)

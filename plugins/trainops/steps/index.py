@@ -1,22 +1,29 @@
 """Listings that answer without opening journals: what is live, what a run has done, what happened lately.
 
-Each is a set of empty objects whose metadata says enough, named so that the newest comes first.
+Each is a set of empty objects whose metadata says enough, named so that the newest comes first. An object whose
+metadata is lost is answered from its journal instead, until the reaper has written it again.
 """
 
 import heapq
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cache, lru_cache
 from itertools import groupby
 
-from trainops.core.journal import Journal, State
+from trainops.core.journal import FORMAT, Journal, NewerJournal, State, UnreadableJournal
+from trainops.core.objects import StoredObject
 from trainops.core.receipt import Summary, summarize
 from trainops.core.request import Owner, digest
+from trainops.core.stored import decode
 from trainops.steps.deployment import Deployment
 
 NO_WORKLOAD = "_submitted"
 DAGS_PER_GLOB = 100
 """A glob may be 1,024 bytes long."""
+_ENTRY = re.compile(r"/\d{16}-(?P<tag>[0-9a-f]{16})-(?:(?P<revision>\d+)|\d{8}~[^/]*)$")
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,7 @@ class Live:
     workload: str
     night: str
     created_at: datetime
+    marker_damaged: bool = False
 
 
 def live_uri(deployment: Deployment, key: str) -> str:
@@ -33,28 +41,44 @@ def live_uri(deployment: Deployment, key: str) -> str:
 
 
 def mark_live(deployment: Deployment, journal: Journal) -> None:
+    live = _live(journal)
     metadata = {
-        "owner": journal.owner.model_dump_json(),
-        "workload": journal.request.workload or NO_WORKLOAD,
-        "night": journal.request.night or "",
-        "created_at": journal.created_at.isoformat(),
+        "format": str(FORMAT),
+        "owner": live.owner.model_dump_json(),
+        "workload": live.workload,
+        "night": live.night,
+        "created_at": live.created_at.isoformat(),
     }
     deployment.storage.write(live_uri(deployment, journal.key), b"", metadata=metadata)
 
 
+def _live(journal: Journal) -> Live:
+    request = journal.request
+    return Live(journal.key, journal.owner, request.workload or NO_WORKLOAD, request.night or "", journal.created_at)
+
+
 def live_requests(deployment: Deployment, run_id: str | None = None) -> list[Live]:
     top = live_uri(deployment, "")
-    return [
-        Live(
-            key=marker.uri.removeprefix(top),
-            owner=Owner.model_validate_json(marker.metadata["owner"]),
-            workload=marker.metadata["workload"],
-            night=marker.metadata.get("night", ""),
-            created_at=datetime.fromisoformat(marker.metadata["created_at"]),
-        )
-        for marker in deployment.storage.list(f"{top}{run_id}/" if run_id else top)
-        if "owner" in marker.metadata
-    ]
+    markers = deployment.storage.list(f"{top}{run_id}/" if run_id else top)
+    keyed = ((marker.uri.removeprefix(top), marker) for marker in markers)
+    return [_read_marker(deployment, key, marker) for key, marker in keyed if key.count("/") == 2 and key[-1] != "/"]
+
+
+def _read_marker(deployment: Deployment, key: str, marker: StoredObject) -> Live:
+    said = marker.metadata
+    with suppress(KeyError, ValueError):
+        if int(said.get("format", 1)) <= FORMAT:
+            created_at = datetime.fromisoformat(said["created_at"])
+            return Live(key, _owner(said["owner"]), said["workload"], said.get("night", ""), created_at)
+    with suppress(UnreadableJournal):
+        return replace(_live(deployment.load(key)), marker_damaged=True)
+    return Live(key, Owner(kind="detached"), NO_WORKLOAD, "", marker.updated, marker_damaged=True)
+
+
+@lru_cache(maxsize=2048)
+def _owner(text: str) -> Owner:
+    """The triggerer reads the same markers at every poll."""
+    return decode(Owner, text)
 
 
 def newest_first(moment: datetime) -> str:
@@ -65,24 +89,35 @@ def history_entry(deployment: Deployment, journal: Journal) -> tuple[str, dict[s
     """An address and its metadata. The name holds what a listing can be narrowed by."""
     facets = f"{journal.state}~{_dag_tag(journal.owner.dag_id)}~{journal.request.workload or NO_WORKLOAD}"
     uri = f"{_entries_of(deployment, journal)}{10**8 - 1 - journal.sequence:08}~{facets}"
-    return uri, {"summary": summarize(journal, deployment.now()).model_dump_json()}
+    return uri, as_metadata(summarize(journal, deployment.now()))
+
+
+def as_metadata(summary: Summary) -> dict[str, str]:
+    return {"summary": summary.model_dump_json()}
 
 
 def _entries_of(deployment: Deployment, journal: Journal) -> str:
-    return f"{deployment.root}/history/{newest_first(journal.created_at)}-{digest(journal.key)[:16]}-"
+    return f"{deployment.root}/history/{newest_first(journal.created_at)}-{_tag(journal.key)}-"
 
 
 def publish(deployment: Deployment, journal: Journal) -> None:
-    request, tag, storage = journal.request, digest(journal.key)[:16], deployment.storage
+    request, tag, storage = journal.request, _tag(journal.key), deployment.storage
     uri, metadata = history_entry(deployment, journal)
     storage.write(uri, b"", metadata=metadata)
     # A request's newest entry sorts first, whoever wrote last.
-    for outdated in list(storage.list(_entries_of(deployment, journal)))[1:]:
-        storage.delete(outdated.uri)
+    entries = [entry.uri for entry in storage.list(_entries_of(deployment, journal))]
+    # Or it comes from snapshots that a rollback has taken away.
+    rolled_back = any(entry < uri for entry in entries) and deployment.load(journal.key, journal) is journal
+    for outdated in [entry for entry in entries if entry != uri] if rolled_back else entries[1:]:
+        storage.delete(outdated)
     if journal.admitted_at:
         # Admission holds the run's lock, so this is the order in which the run was trained.
         name = f"runs/{request.run_id}/{newest_first(journal.admitted_at)}-{tag}-{journal.revision}"
         storage.write(f"{deployment.root}/{name}", b"", metadata=metadata)
+
+
+def _tag(key: str) -> str:
+    return digest(key)[:16]
 
 
 def _dag_tag(dag_id: str | None) -> str:
@@ -105,9 +140,13 @@ def history(
     prefix = f"{deployment.root}/history/"
     start = prefix + newest_first(until) if until else None
     globs = [f"*~{state or '*'}~{dags}~{workload or '*'}" for dags in _dag_globs(dag_ids)]
-    listings = [_summaries(deployment, prefix, page_size, start, None if g == "*~*~*~*" else g) for g in globs]
+    entries = (
+        deployment.storage.list(prefix, start=start, glob=None if glob == "*~*~*~*" else glob, page_size=page_size)
+        for glob in globs
+    )
+    listings = [_summaries(each, Rebuilder(deployment).summary_unless_newer) for each in entries]
     merged = heapq.merge(*listings, key=lambda summary: summary.created_at, reverse=True)
-    newest = (next(entries) for _, entries in groupby(merged, lambda summary: summary.key))
+    newest = (next(same) for _, same in groupby(merged, lambda summary: summary.key))
     return (summary for summary in newest if dag_ids is None or summary.dag_id in dag_ids)
 
 
@@ -121,16 +160,58 @@ def _dag_globs(dag_ids: Collection[str] | None) -> list[str]:
 
 def run_line(deployment: Deployment, run_id: str, *, page_size: int = 20) -> Iterator[Summary]:
     """Each closed revision that had its turn on the run, newest first."""
-    return _summaries(deployment, f"{deployment.root}/runs/{run_id}/", page_size)
+    entries = deployment.storage.list(f"{deployment.root}/runs/{run_id}/", page_size=page_size)
+    return _summaries(entries, Rebuilder(deployment, run_id).summary)
 
 
 def newest_verified(deployment: Deployment, run_id: str) -> Summary | None:
     return next((s for s in run_line(deployment, run_id) if s.state == "verified" and not s.evaluation), None)
 
 
-def _summaries(
-    deployment: Deployment, prefix: str, page_size: int, start: str | None = None, glob: str | None = None
-) -> Iterator[Summary]:
-    for entry in deployment.storage.list(prefix, start=start, glob=glob, page_size=page_size):
-        if "summary" in entry.metadata:
-            yield Summary.model_validate_json(entry.metadata["summary"])
+def _summaries(entries: Iterable[StoredObject], rebuild: Callable[[StoredObject], Summary | None]) -> Iterator[Summary]:
+    return filter(None, (summary_in(entry) or rebuild(entry) for entry in entries))
+
+
+def summary_in(entry: StoredObject) -> Summary | None:
+    with suppress(KeyError, ValueError):
+        return decode(Summary, entry.metadata["summary"])
+    return None
+
+
+def entry_tag(entry: StoredObject) -> str:
+    """The digest of the key in an entry's name. Blank for an object that is no entry."""
+    named = _ENTRY.search(entry.uri)
+    return named["tag"] if named else ""
+
+
+class Rebuilder:
+    """Finds what a damaged entry said, from the journal whose key fits the entry's name."""
+
+    def __init__(self, deployment: Deployment, run_id: str | None = None) -> None:
+        self._deployment, self._run_id = deployment, run_id
+        self.keys = cache(self._keys)
+
+    def _keys(self) -> dict[str, str]:
+        """By tag, the key of every request that has closed."""
+        top = f"{self._deployment.root}/requests/"
+        receipts = self._deployment.storage.list(f"{top}{self._run_id}/" if self._run_id else top, glob="receipt.json")
+        keys = (receipt.uri.removeprefix(top).rpartition("/")[0] for receipt in receipts)
+        return {_tag(key): key for key in keys}
+
+    def summary(self, entry: StoredObject) -> Summary | None:
+        """None if the journal is lost too. Raises NewerJournal."""
+        named = _ENTRY.search(entry.uri)
+        key = named and self.keys().get(named["tag"])
+        if not (named and key and (journal := self._deployment.find_readable(key))):
+            return None
+        past = next((each for each in journal.past if str(each.number) == named["revision"]), None)
+        if past:
+            attempts = tuple(attempt for attempt in journal.attempts if attempt.revision <= past.number)
+            journal = journal.but(revision=past.number, attempts=attempts, verification=None, stop=past.failure)
+        summary = summarize(journal, self._deployment.now())
+        return summary.but(state="failed", reason=past.failure and past.failure.reason) if past else summary
+
+    def summary_unless_newer(self, entry: StoredObject) -> Summary | None:
+        with suppress(NewerJournal):
+            return self.summary(entry)
+        return None

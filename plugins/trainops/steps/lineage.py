@@ -88,8 +88,8 @@ def _trace(journal: Journal, attempt: Attempt | None, until_step: int | None) ->
 
 
 def _sources_of(deployment: Deployment, parent: _Parent) -> list[_Source]:
-    journal = deployment.load(parent.key)
-    return _trace(journal, _holder(journal, parent.checkpoint_uri), parent.step)
+    journal = deployment.find_readable(parent.key)
+    return _trace(journal, _holder(journal, parent.checkpoint_uri), parent.step) if journal else []
 
 
 def _parents(
@@ -110,7 +110,7 @@ def _parents(
         else:
             lookups += 1
             claimant = lookups <= MOST_LOOKUPS and _claimant(deployment, journal, names)
-            if not claimant or not (found := deployment.find(claimant)):
+            if not claimant or not (found := deployment.find_readable(claimant)):
                 break
             if not (sources := _trace(found, _holder(found, uri), step)):
                 break

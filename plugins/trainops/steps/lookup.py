@@ -50,13 +50,22 @@ class Target:
 
 
 def one_request(deployment: Deployment, target: Target) -> Journal:
+    """The journal of `one_key`."""
+    if journal := deployment.find(key := one_key(deployment, target)):
+        return journal
+    if key in target.live_keys(deployment):
+        return deployment.load(key)  # Says that it is lost, and what to do.
+    raise target.not_found(deployment)
+
+
+def one_key(deployment: Deployment, target: Target) -> str:
     """The target's only live request or, if none is live, its newest. Never guesses among several."""
     keys = [target.text] if target.text.count("/") == 2 else target.live_keys(deployment)
     if len(keys) > 1:
         why = Problem("", "", f"{target.text} has {len(keys)} live requests; name one of them:")
         raise InvalidInput(why, *(Problem("", "", f"  {key}") for key in keys))
-    if journal := next(filter(None, map(deployment.find, keys or _newest_closed(deployment, target))), None):
-        return journal
+    if keys := keys or _newest_closed(deployment, target):
+        return keys[0]
     raise target.not_found(deployment)
 
 

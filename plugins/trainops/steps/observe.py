@@ -1,10 +1,13 @@
 """Reads what `decide` needs to know of a request's jobs. Changes nothing."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
+from trainops.cloud.protocols import CloudError, Unavailable
+from trainops.core.console import job_id
 from trainops.core.job_body import DEPLOYMENT_LABEL, REQUEST_LABEL
 from trainops.core.journal import Attempt, Journal
 from trainops.core.ladder import short_of_quota
@@ -22,9 +25,9 @@ class Fleet:
     def __init__(self, jobs: Iterable[JobStatus]) -> None:
         self.by_request: dict[str, list[JobStatus]] = defaultdict(list)
         self.running_pools: set[str] = set()
-        self.size = 0
+        self.names: set[str] = set()
         for job in jobs:
-            self.size += 1
+            self.names.add(job.name)
             self.by_request[job.request_label].append(job)
             if job.phase is Phase.RUNNING:
                 self.running_pools.add(job.pool)
@@ -44,17 +47,30 @@ def observe(
     deployment: Deployment, journal: Journal, fleet: Callable[[Site], Fleet] | None = None, also: Iterable[Site] = ()
 ) -> Seen:
     """With `fleet`, a request whose jobs are all in the shared listing costs no call."""
-    began, label = deployment.now(), journal.request.label
+    began, label, watched = deployment.now(), journal.request.label, watched_sites(journal)
     shared = fleet if all(attempt.job for attempt in journal.unended) else None
     jobs: dict[str, JobStatus] = {}
-    for site in watched_sites(journal).union(also):
-        backend = deployment.cloud.backend(site)
-        listed = shared(site).by_request.get(label, []) if shared else backend.find({REQUEST_LABEL: label})
-        for attempt in journal.attempts:
-            if attempt.site == site:
-                jobs |= _jobs_of(deployment, attempt, [job for job in listed if job.attempt_label == attempt.label])
-    seen = Seen(tuple(jobs.values()), searched_at=None if shared else began)
-    sites = {tier.site for tier in short_of_quota(journal, seen)}
+    unrecorded: list[tuple[Site, JobStatus]] = []
+    unreachable: dict[Site, str] = {}
+    for site in sorted(watched.union(also)):
+        try:
+            listed = shared(site).by_request.get(label, []) if shared else _list(deployment, journal, site)
+            for attempt in journal.attempts:
+                if attempt.site == site:
+                    jobs |= _jobs_of(deployment, attempt, [job for job in listed if job.attempt_label == attempt.label])
+            unrecorded += _unrecorded(deployment, journal, site, listed)
+        except CloudError as error:
+            unreachable[site] = str(error)
+            if site in watched and not (isinstance(error, Unavailable) and _can_go_on_without(journal, unreachable)):
+                raise
+    seen = Seen(
+        (*jobs.values(), *(job for _, job in unrecorded)),
+        searched_at=None if shared else began,
+        searched=frozenset(() if shared else watched.union(also)),
+        unrecorded=tuple(unrecorded),
+        unreachable=unreachable,
+    )
+    sites = {tier.site for tier in short_of_quota(journal, seen)} - unreachable.keys()
     if not sites:
         return seen
     fleets = [fleet(site) if fleet else Fleet.list(deployment, site) for site in sites]
@@ -65,6 +81,51 @@ def observe(
         contested_pools=frozenset(job.pool for job in others if job.phase in (Phase.PENDING, Phase.CANCELLING)),
         alone=all(live.key == journal.key for live in live_requests(deployment)),
     )
+
+
+def search_ladder(deployment: Deployment, journal: Journal, seen: Seen) -> Seen:
+    """Adds the unrecorded jobs at those of the ladder's sites that `seen` did not search.
+
+    A journal that was rolled back or deleted looks like any other, so this comes before every create.
+    """
+    found: list[tuple[Site, JobStatus]] = []
+    for site in sorted({tier.site for tier in journal.request.tiers} - seen.searched):
+        with suppress(CloudError):  # One tier's trouble must not keep another from being asked.
+            found += _unrecorded(deployment, journal, site, _list(deployment, journal, site))
+    return replace(seen, jobs=(*seen.jobs, *(job for _, job in found)), unrecorded=tuple(found))
+
+
+def _list(deployment: Deployment, journal: Journal, site: Site) -> list[JobStatus]:
+    """Ended jobs matter only to an intent with no job yet. After a long wait they would fill many pages."""
+    unsettled = any(attempt.site == site and not attempt.job for attempt in journal.unended)
+    return deployment.cloud.backend(site).find({REQUEST_LABEL: journal.request.label}, alive_only=not unsettled)
+
+
+def _can_go_on_without(journal: Journal, sites: Collection[Site]) -> bool:
+    """Whether tiers may race, and the request has a job or a tier at a site that still answers."""
+    if not journal.request.race or journal.stop or journal.trained:
+        return False
+    others = [journal.winner.site] if journal.winner else [tier.site for tier in journal.request.tiers]
+    return any(site not in sites for site in others)
+
+
+def _unrecorded(
+    deployment: Deployment, journal: Journal, site: Site, listed: list[JobStatus]
+) -> list[tuple[Site, JobStatus]]:
+    """The listed jobs that belong to no attempt, and that a read by name shows to be alive."""
+
+    def accounts_for(attempt: Attempt, job: JobStatus) -> bool:
+        if job.name in attempt.twins:
+            return True
+        # Two sites may show one job, and a pipeline's steps carry its labels under another provider.
+        elsewhere = attempt.site != site and attempt.site.provider == site.provider
+        other_job = elsewhere and (attempt.job or attempt.end) and job_id(attempt.job or "") != job_id(job.name)
+        return attempt.label == job.attempt_label and not other_job
+
+    providers = {tier.site.provider for tier in journal.request.tiers} | {a.site.provider for a in journal.attempts}
+    unknown = (job for job in listed if job.phase in ALIVE and not any(accounts_for(a, job) for a in journal.attempts))
+    read = (deployment.cloud.backend(site).observe(job.name) for job in unknown if site.provider in providers)
+    return [(site, job) for job in read if job.phase in ALIVE]
 
 
 def _jobs_of(deployment: Deployment, attempt: Attempt, listed: list[JobStatus]) -> dict[str, JobStatus]:
@@ -91,11 +152,12 @@ def has_objects(deployment: Deployment, folder: str) -> bool:
 
 def probe(deployment: Deployment, journal: Journal, attempt: Attempt) -> Progress:
     """The newest sign of life. A fresh heartbeat spares the listing of checkpoints."""
-    trainer, stall_after, checked_at = journal.request.trainer, journal.request.stall_after, deployment.now()
+    trainer, stall_after, storage = journal.request.trainer, journal.request.stall_after, deployment.storage
+    bucket_time, checked_at = storage.now(), deployment.now()
     signs = []
-    if trainer.heartbeat and (heartbeat := deployment.storage.get(f"{attempt.output_uri}/{trainer.heartbeat}")):
+    if trainer.heartbeat and (heartbeat := storage.get(f"{attempt.output_uri}/{trainer.heartbeat}")):
         signs.append(heartbeat.updated)
-    if trainer.checkpoints and not (signs and stall_after and checked_at - signs[0] < stall_after):
+    if trainer.checkpoints and not (signs and stall_after and bucket_time - signs[0] < stall_after):
         prefix = f"{attempt.output_uri}/{fixed_prefix(trainer.checkpoints.path)}"
-        signs.extend(stored.updated for stored in deployment.storage.list(prefix))
-    return Progress(max(signs, default=None), checked_at)
+        signs.extend(stored.updated for stored in storage.list(prefix))
+    return Progress(max(signs, default=None), checked_at, clock_ahead=checked_at - bucket_time)

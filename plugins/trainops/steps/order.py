@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, timedelta
 from typing import Literal, Protocol
 
@@ -36,15 +37,14 @@ class OutOfOrder(Exception):
     """The night before cannot be waited for."""
 
 
-def goes_after(journal: Journal, live: list[Live]) -> list[Live]:
+def goes_after(journal: Journal, live: Iterable[Live]) -> Iterator[Live]:
     """Of a run's live requests, those that must end before this one asks for the lock."""
     request = journal.request
     if request.turn and request.night:
-        return [other for other in live if other.workload == request.workload and "" < other.night < request.night]
+        yield from (other for other in live if other.workload == request.workload and "" < other.night < request.night)
     # 'latest' includes what was ordered before. No night waits for such a request, so no two wait for each other.
-    if request.resume_from == "latest" and request.needs_checkpoint and (request.evaluation or not request.night):
-        return [other for other in live if other.created_at < journal.created_at]
-    return []
+    elif request.resume_from == "latest" and request.needs_checkpoint and (request.evaluation or not request.night):
+        yield from (other for other in live if other.created_at < journal.created_at)
 
 
 def steps_done(verified: Summary | None) -> int:
@@ -83,7 +83,7 @@ def is_its_turn(deployment: Deployment, journal: Journal, runs: Runs | None) -> 
         # A backfill starts its dates in order, so one still queued behind us will not start before we end.
         if state == "running" or (state == "queued" and request.occasion != "backfill"):
             return False
-        earlier = deployment.find(night_key(request.run_id, start.date()))
+        earlier = deployment.find_readable(night_key(request.run_id, start.date()))
         if earlier and (earlier.verified or not earlier.closed_at):
             # Verified short of its target: steps_per_night has been raised since.
             return earlier.verified

@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from pydantic import ValidationError
-
 from trainops.config.alerts import AlertRoute
 from trainops.core.alerts import Alert
 from trainops.core.objects import StoredObject
 from trainops.core.request import Record
+from trainops.core.stored import decode
 from trainops.steps.deployment import Deployment
 
 LONGEST_SENDING = timedelta(minutes=5)
@@ -69,8 +68,8 @@ class Outbox:
             if not (content := self.storage.read(stored.uri)):
                 continue
             try:
-                letter = Letter.model_validate_json(content)
-            except ValidationError:
+                letter = decode(Letter, content)
+            except ValueError:
                 self.deployment.say(f"{stored.uri} is not an alert that this trainops can read, and was left alone.")
                 continue
             if letter.route not in failing and self._hold(stored, content, sender):

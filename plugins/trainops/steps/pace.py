@@ -3,11 +3,13 @@
 import random
 from datetime import datetime, timedelta
 
+from trainops.config.providers import LAUNCHES
 from trainops.core.request import Site, digest
 from trainops.steps.deployment import Deployment
 
 TOKENS = 55
 TOKEN_RETURNS_AFTER = timedelta(seconds=66)
+SITES_REMEMBERED_FOR = timedelta(days=30)
 
 
 def take_token(deployment: Deployment, site: Site) -> datetime | None:
@@ -23,7 +25,8 @@ def take_token(deployment: Deployment, site: Site) -> datetime | None:
     return random.choice([*spent.values()] or [now]) + timedelta(seconds=1)
 
 
-def recent_sites(deployment: Deployment, within: timedelta) -> set[Site]:
+def recent_sites(deployment: Deployment) -> set[Site]:
     """Where a job was lately asked for, whatever has become of its launch file."""
-    tokens, since = deployment.storage.list(f"{deployment.root}/pace/"), deployment.now() - within
-    return {Site(**token.metadata) for token in tokens if token.metadata and token.updated > since}
+    tokens, since = deployment.storage.list(f"{deployment.root}/pace/"), deployment.now() - SITES_REMEMBERED_FOR
+    named = (token.metadata for token in tokens if token.updated > since)
+    return {Site(*(each.get(name, "") for name in Site._fields)) for each in named if each.get("provider") in LAUNCHES}

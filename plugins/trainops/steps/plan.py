@@ -85,7 +85,7 @@ def plan_request(deployment: Deployment, asked: Asked, *, night_before_trains: b
     plan = replace(plan, earlier=journal.attempts)
     live = live_requests(deployment, request.run_id)
     try:
-        if request.turn and (night_before_trains or goes_after(journal, live)):
+        if request.turn and (night_before_trains or any(goes_after(journal, live))):
             start = Checkpoint(uri=UNKNOWN_CHECKPOINT, step=request.turn.previous_target)
             return replace(plan, action="extend", why="after the night before", start=start)
         is_its_turn(deployment, journal, None)

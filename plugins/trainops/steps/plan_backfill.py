@@ -10,6 +10,7 @@ from trainops.config.problems import InvalidInput, invalid
 from trainops.config.schedule import EARLIEST_DATE, Schedule
 from trainops.core.asking import Asked
 from trainops.core.backfill_command import Reprocess
+from trainops.core.journal import DamagedJournal
 from trainops.core.occasion import identify
 from trainops.core.plan import Plan
 from trainops.steps.deployment import Deployment
@@ -77,7 +78,7 @@ def _look_up(deployment: Deployment, dates: list[Asked], reprocess: Reprocess) -
             return Plan("nothing", why)
         try:
             return plan_request(deployment, asked, night_before_trains=night_before_trains)
-        except InvalidInput as error:
+        except (InvalidInput, DamagedJournal) as error:
             return Plan("fail", str(error))
 
     plans = [plan(dates[0])]  # Alone, so that what all dates share is read once.
@@ -85,7 +86,11 @@ def _look_up(deployment: Deployment, dates: list[Asked], reprocess: Reprocess) -
         if not dates[0].file.workload.continuing:
             return [*plans, *pool.map(plan, dates[1:])]
         # Reads the journals side by side, so that the walk below finds them in the snapshot.
-        list(pool.map(deployment.find, (each.identity.key for each in dates if each.identity.night not in skipped)))
+        list(
+            pool.map(
+                deployment.find_readable, (each.identity.key for each in dates if each.identity.night not in skipped)
+            )
+        )
     for asked in dates[1:]:
         before = plans[-1]
         if before.out_of_order and asked.identity.night not in skipped:
@@ -105,8 +110,8 @@ def _skipped_by_airflow(deployment: Deployment, dates: list[Asked], reprocess: R
     if reprocess == "failed" and dates[0].file.workload.after_verify:
         # A run is red too if it ended with a later step undone.
         with ThreadPoolExecutor(CALLS_AT_ONCE) as pool:
-            journals = pool.map(deployment.load, [each.key for each in kept])
-            red = {journal.key for journal in journals if journal.release and journal.release.stop}
+            journals = pool.map(deployment.find_readable, [each.key for each in kept])
+            red = {journal.key for journal in journals if journal and journal.release and journal.release.stop}
         kept = [each for each in kept if each.key not in red]
     skipped = {each.night: f"{each.state}, and Airflow skips it" for each in kept}
     in_flight = (live.night for live in live_requests(deployment) if live.owner.dag_id == dag_id)

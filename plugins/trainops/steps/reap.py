@@ -5,17 +5,15 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
 
 from trainops.cloud.protocols import CloudError, Refused
-from trainops.config.problems import InvalidInput
 from trainops.config.project import Project
 from trainops.core.console import job_id
 from trainops.core.decide import decide
 from trainops.core.decisions import Cancel, Finish, Probe, Write
-from trainops.core.journal import Journal
+from trainops.core.journal import DamagedJournal, Journal
 from trainops.core.narration import awaited, said
-from trainops.core.observation import JobStatus, Phase
+from trainops.core.observation import Phase, Seen
 from trainops.core.reasons import Reason
 from trainops.core.request import Site, request_label
 from trainops.steps.admission import free_abandoned
@@ -25,21 +23,29 @@ from trainops.steps.findings import Finding, Sweep
 from trainops.steps.finished import look
 from trainops.steps.gate import holder_of
 from trainops.steps.index import Live, live_requests
+from trainops.steps.lost import FoundJob
 from trainops.steps.observe import Fleet, probe
 from trainops.steps.order import Runs
 from trainops.steps.pace import recent_sites
+from trainops.steps.reap_damage import Repairer
 from trainops.steps.release.reap import reap_releases
+from trainops.steps.repair import indexes_look_damaged, rebuild_indexes
 from trainops.steps.retention import Pruner
-from trainops.steps.supervisor import Supervisor
+from trainops.steps.sites import configured_sites
+from trainops.steps.supervisor import Supervisor, note_progress
 
 SPOT_CHECKS = 20
 """Of the requests that look healthy and supervised, how many a sweep opens all the same."""
-SITES_REMEMBERED_FOR = timedelta(days=30)
 CANCEL_PATIENCE_SECONDS = 30.0
 
 
-def reap(project: Project, deployment: Deployment, runs: Runs | None = None, *, dry_run: bool = False) -> Sweep:
-    """One whole sweep. Without `runs`, nothing is known of Airflow, so only journals and deadlines are evidence."""
+def reap(
+    project: Project, deployment: Deployment, runs: Runs | None = None, *, dry_run: bool = False, rebuild: bool = False
+) -> Sweep:
+    """One whole sweep. Without `runs`, nothing is known of Airflow, so only journals and deadlines are evidence.
+
+    The indexes are rebuilt if they look damaged, or with `rebuild`.
+    """
     reaper = Reaper(deployment, runs, dry_run=dry_run)
     result = reaper.sweep(configured_sites(project))
     reap_releases(deployment, runs, result, dry_run=dry_run)
@@ -47,20 +53,12 @@ def reap(project: Project, deployment: Deployment, runs: Runs | None = None, *, 
     while reaper.stopping and time.monotonic() < deadline:
         time.sleep(min(poll_seconds(), CANCEL_PATIENCE_SECONDS))
         reaper.follow_up()
+    with result.trying("history", "rebuild"):
+        if not dry_run and (rebuild or indexes_look_damaged(deployment)) and (count := rebuild_indexes(deployment)):
+            result.note("history", "repair", f"{count:,} index entries were missing or had lost their metadata")
     with result.trying("history", "apply retention"):
         Pruner(deployment, project.defaults.retention, result, dry_run=dry_run).prune()
     return result
-
-
-def configured_sites(project: Project) -> set[Site]:
-    sites = set()
-    for path in project.files("launch"):
-        with suppress(InvalidInput):
-            sites.add(Site.of(project.launch_file(path).launch))
-    for path in project.files("workloads"):
-        with suppress(InvalidInput):
-            sites.update(Site.of(file.launch) for file in project.workload(path).launch_files)
-    return sites
 
 
 class Reaper:
@@ -71,17 +69,27 @@ class Reaper:
         """The requests that can be closed once the cancels sent by this sweep have taken effect."""
         self._fleets: dict[Site, Fleet] = {}
         self._unlisted: dict[Site, CloudError] = {}
+        self._all_listed = True
+        self._live: dict[str, Live] = {}
+        self._repairer = Repairer(deployment, runs, self.result, dry_run=dry_run)
 
     def sweep(self, sites: Iterable[Site]) -> Sweep:
         """Searches `sites`, and every other where this deployment has lately asked for a job."""
         self._list_fleets(set(sites))
-        live = live_requests(self.deployment)
-        for key in self._worth_opening(live):
+        with self.result.trying("locks and GPU slots", "repair"):
+            self._repairer.read_gate()
+        held = self._repairer.held
+        self._live = {live.key: live for live in live_requests(self.deployment)}
+        for key in self._worth_opening():
             self._visit(key)
-        self._visit_strays({self._label(each.key) for each in live})
+        holders = {holder.key: None for holder in map(holder_of, held) if holder and holder.key not in self._live}
+        for key in holders:
+            self._visit(key)
+        self._visit_strays({self._label(key) for key in (*self._live, *holders)})
         if not self.dry_run:
             with self.result.trying("locks and GPU slots", "free"):
-                self._free_what_the_closed_hold({each.key for each in live})
+                orphans = [stored for stored in held if (holder := holder_of(stored)) and holder.key in holders]
+                free_abandoned(self.deployment, orphans, Supervisor(self.deployment, may_create=False).settle)
         return self.result
 
     def follow_up(self) -> None:
@@ -106,32 +114,35 @@ class Reaper:
         return self._fleets[site]
 
     def _list_fleets(self, configured: set[Site]) -> None:
-        for site in sorted(configured | recent_sites(self.deployment, SITES_REMEMBERED_FOR)):
+        for site in sorted(configured | recent_sites(self.deployment)):
             try:
                 self._fleet(site)
             except CloudError as error:
                 # A project that was given up must not keep the reaper red for a month.
                 given_up = isinstance(error, Refused) and site not in configured
+                self._all_listed &= given_up
                 report = self.result.findings if given_up else self.result.errors
                 report.append(Finding(f"{site.project}/{site.region}", "could not list", str(error)))
 
-    def _jobs(self, key: str) -> list[JobStatus]:
+    def _jobs(self, key: str) -> list[FoundJob]:
         label = self._label(key)
-        return [job for fleet in self._fleets.values() for job in fleet.by_request.get(label, [])]
+        return [(site, job) for site, fleet in self._fleets.items() for job in fleet.by_request.get(label, [])]
 
-    def _worth_opening(self, live: list[Live]) -> list[str]:
-        """Opening a journal takes two calls, so most of those that Airflow supervises are judged by the listing."""
+    def _worth_opening(self) -> list[str]:
+        """Opening a journal takes three calls, so most of those that Airflow supervises are judged by the listing."""
         doubtful: list[str] = []
         calm: list[str] = []
-        for each in live:
+        for each in self._live.values():
             (calm if self._looks_supervised(each) else doubtful).append(each.key)
         random.shuffle(calm)
         with_jobs, without = [key for key in calm if self._jobs(key)], [key for key in calm if not self._jobs(key)]
         return doubtful + with_jobs[:SPOT_CHECKS] + without[:SPOT_CHECKS]
 
     def _looks_supervised(self, live: Live) -> bool:
-        phases = [job.phase for job in self._jobs(live.key)]
+        phases = [job.phase for _, job in self._jobs(live.key)]
         if not self.runs or not live.owner.dag_id or (len(phases) > 1 and Phase.RUNNING in phases):
+            return False
+        if live.marker_damaged or (phases and live.key not in self._repairer.with_lock):
             return False
         with suppress(Exception):  # The visit asks again, and reports it.
             return not self.runs.why_over(live.owner) and not self.runs.is_paused(live.owner.dag_id)
@@ -151,24 +162,32 @@ class Reaper:
                 if self._label(key) == label:
                     self._visit(key)
                 else:
-                    self.result.note(name, "left alone", "It names no journal.")
+                    why = "It has this deployment's label, and names no request. Cancel it in the console."
+                    self._repairer.needs_a_person(name, why)
 
     def _sites(self, key: str) -> list[Site]:
         return [site for site, fleet in self._fleets.items() if self._label(key) in fleet.by_request]
 
     def _visit(self, key: str) -> None:
         with self.result.trying(key, "check"):
-            found = self.deployment.find(key)
-            if not found:
-                self.result.note(key, "left alone", "It has no journal.")
+            live = self._live.get(key)
+            try:
+                found = self.deployment.load(key)
+            except DamagedJournal as error:
+                self._repairer.visit_lost(key, str(error), live, self._jobs(key), all_listed=self._all_listed)
                 return
+            self._repairer.restore(found, live)
             judged = self._ask_airflow(found)
-            journal, finished = self._rehearse(judged)
+            journal, finished, seen = self._rehearse(judged)
+            if found.damage:
+                self.result.note(key, "repair", found.damage)
             # The shared listing is older than the journal, so it only says whether to look properly.
-            if not self.dry_run and (journal is not found or finished):
+            if not self.dry_run and (journal is not found or finished or found.damage):
                 # The stop goes on top of the very snapshot that was read before Airflow was asked.
                 stored = found if judged is found else self.deployment.speaking_of(key).save(found, judged)
                 journal, finished = self._act(stored)
+            elif not self.dry_run:
+                note_progress(self.deployment, found, seen)
             self._report(found, journal, finished)
 
     def _ask_airflow(self, journal: Journal) -> Journal:
@@ -180,7 +199,7 @@ class Reaper:
                     return journal.but(next_request=None) if journal.next_request else journal
         return journal
 
-    def _rehearse(self, journal: Journal) -> tuple[Journal, bool]:
+    def _rehearse(self, journal: Journal) -> tuple[Journal, bool, Seen]:
         """The supervisor's decisions, with nothing stored or sent."""
         seen = look(self.deployment, journal, self._fleet, self._sites(journal.key))
         while True:
@@ -192,7 +211,7 @@ class Reaper:
                 case Cancel(attempt, _):
                     journal = journal.with_attempt(attempt.but(cancel_sent_at=now))
                 case decision:
-                    return journal, isinstance(decision, Finish) and not journal.next_request
+                    return journal, isinstance(decision, Finish) and not journal.next_request, seen
 
     def _act(self, journal: Journal) -> tuple[Journal, bool]:
         deployment = self.deployment.speaking_of(journal.key)
@@ -213,7 +232,8 @@ class Reaper:
                     cause = said(journal.stop or attempt.cancel)
                     self.result.note(journal.key, "cancel", f"job {job_id(attempt.job)}: {cause}")
                 for twin in attempt.twins:
-                    self.result.note(journal.key, "cancel", f"job {job_id(twin)}: a late twin")
+                    what = "the journal had lost it" if attempt.unrecorded else "a late twin"
+                    self.result.note(journal.key, "cancel", f"job {job_id(twin)}: {what}")
         if finished and not found.closed_at:
             self.result.note(journal.key, "close", journal.state)
         if found.stop and journal.attempts == found.attempts:
@@ -222,11 +242,3 @@ class Reaper:
         if journal.owner.kind != "airflow" and journal.state == "on_ladder" and not journal.unended:
             why = "It has no job, but holds its run's lock and any GPU slot. If its command has ended, repeat it, or:"
             self.result.note(journal.key, "left alone", f"{why} trainops cancel {journal.key}")
-
-    def _free_what_the_closed_hold(self, live_keys: set[str]) -> None:
-        deployment = self.deployment
-        held = [
-            stored for folder in ("gate", "locks") for stored in deployment.storage.list(f"{deployment.root}/{folder}/")
-        ]
-        orphans = [stored for stored in held if (holder := holder_of(stored)) and holder.key not in live_keys]
-        free_abandoned(deployment, orphans, Supervisor(deployment, may_create=False).settle)

@@ -26,7 +26,7 @@ def note_the_climb(deployment: Deployment, journal: Journal) -> None:
         return
     for tier in journal.request.tiers:
         uri = f"{deployment.root}/refusals/{tier.pool}"
-        attempts = [attempt for attempt in journal.attempts[ladder.first_attempt :] if attempt.tier == tier.name]
+        attempts = [attempt for attempt in journal.climb if attempt.tier == tier.name]
         if winner and winner.tier == tier.name:
             if tier.name in ladder.recalled:
                 deployment.storage.delete(uri)

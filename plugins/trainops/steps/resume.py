@@ -3,17 +3,21 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import PurePosixPath
 
 from trainops.config.trainer import Checkpoints
 from trainops.core.journal import Attempt, Journal
 from trainops.core.objects import dig, find_checkpoints, fixed_prefix, is_marker, path_pattern, step_of
+from trainops.core.reasons import Reason
 from trainops.core.receipt import Summary
 from trainops.core.request import Checkpoint, Request
+from trainops.core.verification import Unusable
 from trainops.steps.deployment import Deployment
 from trainops.steps.index import newest_verified, run_line
 from trainops.steps.observe import has_objects
+from trainops.steps.small_files import read_small
 
 
 class NoCheckpoint(Exception):
@@ -28,6 +32,12 @@ def good_checkpoints(deployment: Deployment, request: Request, attempt: Attempt)
     if not layout.complete and not attempt.verified:
         return []
     return [checkpoint for checkpoint, whole in checkpoints_in(deployment, layout, attempt.output_uri) if whole]
+
+
+def checkpoints_of(deployment: Deployment, request: Request, attempt: Attempt) -> list[tuple[Checkpoint, bool]]:
+    """As `checkpoints_in`, for an attempt's folder. Empty for work that makes no checkpoints."""
+    layout = request.trainer.checkpoints
+    return checkpoints_in(deployment, layout, attempt.output_uri) if layout and not request.evaluation else []
 
 
 def checkpoints_in(deployment: Deployment, layout: Checkpoints, folder: str) -> list[tuple[Checkpoint, bool]]:
@@ -48,25 +58,36 @@ def _stated_step(deployment: Deployment, layout: Checkpoints, folder: str) -> in
     if not layout.step_from:
         return None
     try:
-        document = json.loads(deployment.storage.read(f"{folder}/{layout.step_from.file}") or b"")
+        file = layout.step_from.file
+        document = json.loads(read_small(deployment.storage, f"{folder}/{file}", file))
         return int(dig(document, layout.step_from.field))
-    except (ValueError, LookupError, TypeError, OverflowError):
+    except (Unusable, ValueError, LookupError, TypeError, OverflowError, RecursionError):
         return None
 
 
 def _newest(
-    deployment: Deployment, request: Request, attempts: Iterable[Attempt], below: int | None
+    deployment: Deployment, request: Request, attempts: Iterable[Attempt], usable: Callable[[Checkpoint], bool]
 ) -> Checkpoint | None:
-    for attempt in reversed(list(attempts)):
-        for checkpoint in good_checkpoints(deployment, request, attempt):
-            if not below or (checkpoint.step or 0) < below:
-                return checkpoint
-    return None
+    checkpoints = (c for attempt in reversed(list(attempts)) for c in good_checkpoints(deployment, request, attempt))
+    return next(filter(usable, checkpoints), None)
+
+
+def _is_before(target: int | None, checkpoint: Checkpoint) -> bool:
+    return not target or (checkpoint.step or 0) < target
+
+
+def _may_resume_own(journal: Journal, target: int | None, checkpoint: Checkpoint) -> bool:
+    """A request's own checkpoint at the target leaves only the export to do, unless the trainer has failed at that."""
+    if not target or checkpoint.step != target:
+        return _is_before(target, checkpoint)
+    failed = (attempt for attempt in journal.attempts if attempt.rejected or attempt.reason is Reason.TRAINER_FAILED)
+    return all(attempt.resume != checkpoint for attempt in failed)
 
 
 def starting_point(deployment: Deployment, journal: Journal) -> Checkpoint | None:
     """For the next attempt: this revision's own progress, or else where the revision began."""
-    return _newest(deployment, journal.request, journal.current, journal.request.target_steps) or journal.parent
+    usable = partial(_may_resume_own, journal, journal.request.target_steps)
+    return _newest(deployment, journal.request, journal.current, usable) or journal.parent
 
 
 def find_parent(deployment: Deployment, journal: Journal) -> Checkpoint | None:
@@ -81,7 +102,8 @@ def find_parent(deployment: Deployment, journal: Journal) -> Checkpoint | None:
         if checkpoint := _newest_in_line(deployment, request, line):
             return checkpoint
     own = (attempt for attempt in journal.attempts if attempt.revision >= journal.line_start)
-    return _newest(deployment, request, own, request.target_steps) or named_checkpoint(deployment, request)
+    usable = partial(_may_resume_own, journal, request.target_steps)
+    return _newest(deployment, request, own, usable) or named_checkpoint(deployment, request)
 
 
 def latest_of_run(deployment: Deployment, request: Request) -> Checkpoint | None:
@@ -104,13 +126,28 @@ def _newest_in_line(deployment: Deployment, request: Request, line: Iterable[Sum
     for summary in line:
         if summary.evaluation or not summary.tier:
             continue
-        journal = deployment.load(summary.key)
-        attempts = (attempt for attempt in journal.attempts if attempt.revision == summary.revision)
+        target, journal = request.target_steps, deployment.find_readable(summary.key)
+        if journal and summary.key == request.key:
+            if checkpoint := _newest_of(deployment, journal, summary, partial(_may_resume_own, journal, target)):
+                return checkpoint
+            continue
         # A person who asks for the latest is told when it is past the target. An automatic resume looks further back.
-        below = None if request.needs_checkpoint and summary.key != request.key else request.target_steps
-        if checkpoint := _newest(deployment, journal.request, attempts, below):
+        usable = partial(_is_before, None if request.needs_checkpoint else target)
+        if checkpoint := _newest_of(deployment, journal, summary, usable):
             return _short_of_target(checkpoint, request)
     return None
+
+
+def _newest_of(
+    deployment: Deployment, journal: Journal | None, summary: Summary, usable: Callable[[Checkpoint], bool]
+) -> Checkpoint | None:
+    """Of one revision in a run's line. If its journal has lost it, the index still names a verified checkpoint."""
+    attempts = [attempt for attempt in journal.attempts if attempt.revision == summary.revision] if journal else []
+    # An attempt that was judged shows that the journal has not lost its ending.
+    judged = any(attempt.verified or attempt.rejected for attempt in attempts)
+    if (uri := summary.checkpoint_uri) and not judged and (deployment.storage.get(uri) or has_objects(deployment, uri)):
+        return next(filter(usable, [Checkpoint(uri=uri, step=summary.step)]), None)
+    return _newest(deployment, journal.request, attempts, usable) if journal else None
 
 
 def named_checkpoint(deployment: Deployment, request: Request) -> Checkpoint | None:

@@ -1,5 +1,6 @@
 """Opt-in retention. Each sweep takes the next few closed requests, round and round, so its cost stays level."""
 
+from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from itertools import islice
@@ -8,12 +9,12 @@ from trainops.config.defaults import Retention
 from trainops.core.console import job_id
 from trainops.core.job_body import REQUEST_LABEL
 from trainops.core.journal import Attempt, Journal
-from trainops.core.objects import StoredObject, path_pattern, step_of
+from trainops.core.objects import checkpoint_objects
 from trainops.core.observation import ENDED
 from trainops.core.reasons import Reason
 from trainops.steps.deployment import Deployment
 from trainops.steps.findings import Sweep
-from trainops.steps.finished import would_pass
+from trainops.steps.finished import inspect_objects
 from trainops.steps.index import history, run_line
 from trainops.steps.pace import take_token
 from trainops.steps.pins import pinned
@@ -39,8 +40,9 @@ class Pruner:
         if not (self.settings.job_records or self.settings.keep_checkpoints):
             return
         storage, bookmark = self.deployment.storage, f"{self.deployment.root}/retention/bookmark"
-        old = storage.read(bookmark) or b""
-        until = datetime.fromisoformat(old.decode()) if old else None
+        old, until = storage.read(bookmark) or b"", None
+        with suppress(ValueError):  # With a blank or damaged bookmark, the round begins again.
+            until = datetime.fromisoformat(old.decode())
         batch = islice(history(self.deployment, until=until, page_size=REQUESTS_PER_SWEEP + 1), REQUESTS_PER_SWEEP + 1)
         new = b""
         for number, summary in enumerate(batch):
@@ -53,8 +55,8 @@ class Pruner:
     def _prune_request(self, key: str) -> bool:
         """False if the next sweep must begin with this request."""
         with self.result.trying(key, "apply retention"):
-            journal = self.deployment.find(key)
-            if journal and journal.closed_at and not journal.next_request:
+            journal = self.deployment.find_readable(key)
+            if journal and journal.closed_at and not journal.next_request and not journal.damage:
                 if self.settings.keep_checkpoints and not journal.request.image_uri:
                     self.result.note(key, "left alone", "Its outputs are not a trainer's checkpoints, so all are kept.")
                 for attempt in journal.attempts:
@@ -66,11 +68,16 @@ class Pruner:
         return True
 
     def _delete_records(self, journal: Journal) -> bool:
-        labels = {attempt.label for attempt in journal.attempts}
+        assert journal.closed_at
+        labels, winner = {attempt.label for attempt in journal.attempts}, journal.winner
+        # Until verification has copied a job's results, its record is the only place that holds them.
+        unread = winner and journal.request.tier(winner.tier).launch.reports_results and not journal.verification
         for site in sorted({attempt.site for attempt in journal.attempts}):
             backend = self.deployment.cloud.backend(site)
             for job in backend.find({REQUEST_LABEL: journal.request.label}):
-                if job.phase not in ENDED or job.attempt_label not in labels:
+                # A folded attempt's label is not in the journal. A newer job belongs to a revision begun just now.
+                of_this_journal = job.attempt_label in labels or (job.created_at and job.created_at < journal.closed_at)
+                if job.phase not in ENDED or not of_this_journal or (winner and unread and job.name == winner.job):
                     continue
                 if not self.dry_run:
                     if not self.records_left or take_token(self.deployment, site):
@@ -85,7 +92,8 @@ class Pruner:
         for summary in islice(run_line(self.deployment, run_id), keep + BARREN_REQUESTS):
             if summary.evaluation or not summary.tier:
                 continue
-            journal = self.deployment.load(summary.key)
+            if not (journal := self.deployment.find_readable(summary.key)) or journal.damage:
+                continue  # Its checkpoints do not count, so more are kept.
             for attempt in reversed([each for each in journal.attempts if each.revision == summary.revision]):
                 good = good_checkpoints(self.deployment, journal.request, attempt)
                 if len(good) >= keep:
@@ -97,27 +105,29 @@ class Pruner:
         keep, layout, folder = self.settings.keep_checkpoints, journal.request.trainer.checkpoints, attempt.output_uri
         is_result = journal.verified and attempt == journal.winner
         # Finished work that has not passed may yet pass corrected rules, and nobody knows what those will need.
-        if not (keep and layout and attempt.started_at) or (attempt.reason is Reason.SUCCEEDED and not is_result):
+        may_be_finished = attempt.reason is Reason.SUCCEEDED or attempt.unrecorded
+        if not (keep and layout and attempt.started_at) or (may_be_finished and not is_result):
             return
         oldest_kept = self.oldest_kept(journal.request.run_id, keep)
         if not oldest_kept or attempt.intended_at > oldest_kept[0]:
             return
         listing = list(self.deployment.storage.list(f"{folder}/"))
-        old = {
-            uri: objects
-            for uri, (step, objects) in _checkpoints(journal, attempt, listing).items()
-            # A checkpoint with no step in its name is its attempt's only one.
-            if attempt.intended_at < oldest_kept[0] or (step is not None and step < oldest_kept[1])
-        }
+        found = checkpoint_objects(layout, folder, listing)
+        # A checkpoint with no step in its name is its attempt's only one.
+        all_old = attempt.intended_at < oldest_kept[0]
+        old = [uri for uri, each in found.items() if all_old or (each.step is not None and each.step < oldest_kept[1])]
         needed = self._needed(journal, attempt) if old else []
-        doomed = {uri: objects for uri, objects in old.items() if not any(_overlap(uri, other) for other in needed)}
-        uris = {stored.uri for objects in doomed.values() for stored in objects}
-        remaining = [stored for stored in listing if stored.uri not in uris]
-        if not doomed or (is_result and not would_pass(self.deployment, journal.request, attempt, remaining)):
+        doomed = {uri: found[uri] for uri in old if not any(_overlap(uri, other) for other in needed)}
+        shared = {marker.uri for uri, each in found.items() if uri not in doomed for marker in each.markers}
+        doomed = {uri: each for uri, each in doomed.items() if not any(marker.uri in shared for marker in each.markers)}
+        uris = {stored.uri for each in doomed.values() for stored in (*each.markers, *each.contents)}
+        remaining = {stored.uri: stored for stored in listing if stored.uri not in uris}
+        if not doomed or (is_result and inspect_objects(self.deployment, journal.request, attempt, remaining).faults):
             return
-        for uri, objects in doomed.items():
-            for stored in () if self.dry_run else objects:
-                self.deployment.storage.delete(stored.uri, if_generation=stored.generation)
+        for uri, each in doomed.items():
+            # The marker goes first, so that a half-deleted checkpoint is never resumed from.
+            for objects in () if self.dry_run else (each.markers, each.contents):
+                self.deployment.storage.delete_all(objects)
             self.result.note(journal.key, "delete", f"the checkpoint {uri}")
 
     def _needed(self, journal: Journal, attempt: Attempt) -> list[str]:
@@ -128,27 +138,10 @@ class Pruner:
         else:
             good, target = good_checkpoints(self.deployment, journal.request, attempt), journal.request.target_steps
             checkpoints.append(next((c for c in good if not target or (c.step or 0) < target), None))
+            checkpoints.append(next((c for c in good if c.step == target), None))
         return [checkpoint.uri for checkpoint in checkpoints if checkpoint] + pinned(
             self.deployment, attempt.output_uri
         )
-
-
-def _checkpoints(
-    journal: Journal, attempt: Attempt, listing: list[StoredObject]
-) -> dict[str, tuple[int | None, list[StoredObject]]]:
-    """Each checkpoint's step and objects. Its marker comes first, so that a half-deleted one is never resumed from."""
-    layout, folder = journal.request.trainer.checkpoints, attempt.output_uri
-    assert layout
-    checkpoint, marker = path_pattern(layout.path), path_pattern(layout.complete) if layout.complete else None
-    markers: dict[int | None, list[StoredObject]] = {}
-    found: dict[str, tuple[int | None, list[StoredObject]]] = {}
-    for stored in listing:
-        path = stored.uri[len(folder) + 1 :]
-        if marked := marker and marker.fullmatch(path):
-            markers.setdefault(step_of(marked), []).append(stored)
-        if match := checkpoint.fullmatch(path):
-            found.setdefault(f"{folder}/{match['path']}", (step_of(match), []))[1].extend(() if marked else (stored,))
-    return {uri: (step, markers.get(step, []) + objects) for uri, (step, objects) in found.items()}
 
 
 def _overlap(one: str, other: str) -> bool:

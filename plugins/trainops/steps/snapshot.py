@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from functools import cache
 from itertools import takewhile
 
@@ -58,3 +59,12 @@ class Snapshot:
 
     def delete(self, uri: str, *, if_generation: int | None = None) -> bool:
         raise PermissionError("a snapshot deletes nothing")
+
+    def delete_all(self, objects: Iterable[StoredObject]) -> int:
+        raise PermissionError("a snapshot deletes nothing")
+
+    def copy_all(self, sources: Mapping[str, StoredObject]) -> None:
+        raise PermissionError("a snapshot writes nothing")
+
+    def now(self) -> datetime:
+        return self._cloud.storage.now()

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from trainops.cloud.protocols import CloudError, Refused, Throttled
+from trainops.cloud.protocols import CloudError, Refused, Throttled, Unavailable
 from trainops.core import transitions
 from trainops.core.classify import classify_refusal
-from trainops.core.decide import decide
+from trainops.core.decide import decide, with_progress
 from trainops.core.decisions import Admit, Cancel, Create, Decision, Finish, Probe, Wait, Write
 from trainops.core.facts import ending
-from trainops.core.journal import Attempt, Journal, UnreadableJournal
+from trainops.core.journal import Attempt, Journal
 from trainops.core.narration import awaited
 from trainops.core.observation import Seen
 from trainops.core.reasons import NO_MACHINE, Reason
@@ -22,7 +22,8 @@ from trainops.steps.claims import claim
 from trainops.steps.close import close
 from trainops.steps.deployment import Deployment, Outrun, Ticket
 from trainops.steps.finished import look
-from trainops.steps.observe import Fleet, probe
+from trainops.steps.index import mark_live
+from trainops.steps.observe import Fleet, probe, search_ladder
 from trainops.steps.order import Runs
 from trainops.steps.pace import take_token
 from trainops.steps.pins import pin
@@ -54,6 +55,9 @@ class Supervisor:
     fleet: Callable[[Site], Fleet] | None = None
     interrupted: Callable[[], bool] = lambda: False
     """Whether a stop is on its way to the journal, so that no further job may be made."""
+    job_ended: bool = False
+    """The watcher has just seen no live job of this request, so the first look needs no list."""
+    _reported: set[Site] = field(default_factory=set, init=False)
 
     def drive(self, ticket: Ticket, known: Journal | None = None) -> Standing:
         """Advances the ticket's revision, beginning it first if the one before has failed."""
@@ -103,9 +107,14 @@ class Supervisor:
         deployment, fleet = self.deployment, self.fleet
         seen: Seen | None = None
         looked_at, progress, slow_looks = deployment.now(), None, 0
+        if self.job_ended and journal.unended == [journal.winner]:
+            self.job_ended, seen = False, look(deployment, journal, lambda site: Fleet(()))
         while True:
+            if journal.damage:
+                journal = self._repair(journal)
             if not seen:
                 looked_at, seen = deployment.now(), look(deployment, journal, fleet, also)
+                self._report_unreachable(seen)
             now = deployment.now()
             # A worker that was frozen would judge an old sight by today's clock. A slow API must not stop all work.
             if now - looked_at > journal.request.timing.doubt / 3 and slow_looks < MAX_SLOW_LOOKS:
@@ -114,6 +123,7 @@ class Supervisor:
             decision, slow_looks = decide(journal, replace(seen, progress=progress), now), 0
             if isinstance(decision, Probe):
                 progress = probe(deployment, journal, decision.attempt)
+                journal = note_progress(deployment, journal, replace(seen, progress=progress))
             elif fleet and isinstance(decision, Write):
                 # A shared listing may be older than the journal. It can only show that there is nothing to do.
                 seen, fleet = None, None
@@ -125,6 +135,20 @@ class Supervisor:
                 if isinstance(step, Standing):
                     return step
                 journal, seen = step
+
+    def _repair(self, journal: Journal) -> Journal:
+        """Stores what could be read as the newest snapshot. If another writer is first, that one has done it."""
+        if not journal.closed_at:
+            mark_live(self.deployment, journal)
+        try:
+            return self.deployment.save(journal, journal)
+        except Outrun:
+            return self.deployment.load(journal.key)
+
+    def _report_unreachable(self, seen: Seen) -> None:
+        for site in sorted(seen.unreachable.keys() - self._reported):
+            self.deployment.say(f"The jobs in {site.project}/{site.region} cannot be seen: {seen.unreachable[site]}")
+        self._reported = set(seen.unreachable)
 
     def _step(self, journal: Journal, seen: Seen, decision: Decision) -> Standing | tuple[Journal, Seen | None]:
         deployment, may_create = self.deployment, self.may_create and not self.interrupted()
@@ -146,8 +170,12 @@ class Supervisor:
             case Create() as create if may_create:
                 if not_before := take_token(deployment, create.tier.site):
                     return Standing(journal, until=not_before, not_before=not_before)
+                if (seen := search_ladder(deployment, journal, seen)).unrecorded:
+                    return journal, seen
                 return self._create(journal, create), None
             case Wait(until):
+                if any(attempt.cancel and attempt.site in seen.unreachable for attempt in journal.unended):
+                    self._cancel_unseen(journal)
                 return Standing(journal, until=until)
             case Finish():
                 return Standing(journal, finished=True)
@@ -193,14 +221,23 @@ class Supervisor:
         return self.deployment.update(journal, record)
 
     def settle(self, key: str) -> Journal | None:
-        """Looks after someone else's request, creating nothing. None if its journal cannot be read."""
+        """Looks after someone else's request, creating nothing. None if that cannot be done."""
         quiet = self.deployment.speaking_of(key)
         try:
             standing = Supervisor(quiet, may_create=False, fleet=self.fleet).advance(quiet.load(key))
             return close(quiet, standing.journal) if standing.finished else standing.journal
-        except (UnreadableJournal, Refused) as error:
-            quiet.say(str(error))
+        except Unavailable:
+            raise
+        except Exception as error:  # Whatever is wrong with that request must not end the one that waits for it.
+            quiet.say(str(error) or repr(error))
             return None
+
+
+def note_progress(deployment: Deployment, journal: Journal, seen: Seen) -> Journal:
+    """Stores when the next probe is due. It only saves listings, so losing to another writer does no harm."""
+    with suppress(Outrun):
+        return journal if (noted := with_progress(journal, seen)) is journal else deployment.save(journal, noted)
+    return journal
 
 
 def request_stop(deployment: Deployment, journal: Journal, message: str, revision: int | None = None) -> Journal:

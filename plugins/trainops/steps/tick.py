@@ -14,7 +14,7 @@ from trainops.steps.observe import Fleet
 
 T = TypeVar("T")
 
-READS_PER_MINUTE = 230
+READS_PER_MINUTE = 220
 """With the listings' 65, just under half of Vertex AI's 600 for a project and region."""
 
 

@@ -1,5 +1,6 @@
 """validate: opens a request's journal, or finds the one that it already has. Starts nothing."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import chain, takewhile
@@ -13,7 +14,7 @@ from trainops.core.journal import Journal
 from trainops.core.occasion import Occasion, identify
 from trainops.core.release.standing import with_release
 from trainops.core.request import Owner, Request
-from trainops.steps.claims import claim, taken_by
+from trainops.steps.claims import reserve, taken_by
 from trainops.steps.deployment import Deployment, Outrun, Ticket
 from trainops.steps.gate import state_limit
 from trainops.steps.index import history, live_requests, mark_live, newest_verified
@@ -44,7 +45,7 @@ def accept(deployment: Deployment, propose: Callable[[], Proposal]) -> Ticket:
     while True:
         proposal = propose()
         request = proposal.request
-        if proposal.claims_its_id and not claim(deployment, request, request.attempt_id):
+        if proposal.claims_its_id and not reserve(deployment, request, request.attempt_id):
             raise invalid(SOURCE, "attempt_id", f"{request.attempt_id!r} has just been taken; give another")
         pin(deployment, request.resume_from)
         if not proposal.found or proposal.journal.next_request:
@@ -63,10 +64,13 @@ def accept(deployment: Deployment, propose: Callable[[], Proposal]) -> Ticket:
         return Ticket(key=journal.key, revision=journal.revision + bool(journal.next_request), home=deployment.home)
 
 
-def propose_reattaching(deployment: Deployment, owner: Owner) -> Proposal | None:
+def propose_reattaching(
+    deployment: Deployment, owner: Owner, is_its_own: Callable[[Journal], bool] = lambda journal: True
+) -> Proposal | None:
     """The owner's request in flight, whatever has become of its workload file since."""
-    for live in live_requests(deployment):
-        if live.owner == owner and (journal := deployment.find(live.key)) and not journal.stop and not journal.trained:
+    journals = (deployment.find(live.key) for live in live_requests(deployment) if live.owner == owner)
+    for journal in journals:
+        if journal and not journal.stop and not journal.trained and is_its_own(journal):
             return Proposal(journal, journal, f"{journal.key} is in flight, and goes on as it was pinned.")
     return None
 
@@ -93,6 +97,10 @@ def propose_workload(deployment: Deployment, asked: Asked, read_variable: ReadVa
     name, workload = asked.file.name, asked.file.workload
     if found and found.request.workload not in (None, name):
         message = f"{found.key} belongs to the workload {found.request.workload}; give another run_id or attempt_id"
+        raise invalid(SOURCE, "run_id", message)
+    if found and found.request.workload_file and not asked.is_file_of(found.request):
+        other = os.path.normpath(asked.project.folder / found.request.workload_file.path)
+        message = f"{found.key} belongs to another file of this name, {other}; give another run_id or attempt_id"
         raise invalid(SOURCE, "run_id", message)
 
     def pinned() -> Request:
@@ -123,8 +131,8 @@ def _covering(deployment: Deployment, asked: Asked) -> Journal | None:
     verified = newest_verified(deployment, identity.run_id)
     if not verified or verified.workload != asked.file.name or steps_done(verified) < identity.target_steps:
         return None
-    journal = deployment.load(verified.key)
-    return journal if journal.verified else None
+    journal = deployment.find_readable(verified.key)
+    return journal if journal and journal.verified else None
 
 
 def propose(
@@ -138,7 +146,12 @@ def propose(
         return Proposal(None, journal, f"{request.key} is a new request: {_goal(request)}", claims_its_id=typed_id)
     # A terminal that looks in on a DAG's live request does not take it over: the reaper can judge only a DAG run.
     keeps_owner = found.owner.kind == "airflow" and owner.kind != "airflow" and not found.stop and not found.closed_at
-    journal = found.but(owner=found.owner if keeps_owner else owner, closed_at=None)
+    # Today's rules may name other files than those that passed, so scratch that is still there now stays.
+    journal = found.but(
+        owner=found.owner if keeps_owner else owner,
+        closed_at=None,
+        scratch_removed=found.scratch_removed or found.verified,
+    )
     if found.failure:
         request = pinned()
         _check_against_the_bucket(deployment, request, check_id=False)

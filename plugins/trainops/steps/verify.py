@@ -5,12 +5,12 @@ from typing import cast
 from trainops.cloud.backends import Reporting
 from trainops.core.journal import Attempt, Check, Journal
 from trainops.core.results import Results
-from trainops.core.verification import Inspection, Unusable, last_checkpoint_faults
+from trainops.core.verification import Damaged, Inspection, last_checkpoint_faults
 from trainops.steps.deployment import Deployment
 from trainops.steps.index import mark_live
-from trainops.steps.resume import checkpoints_in
-
-MAX_READ_BYTES = 64 * 1024 * 1024
+from trainops.steps.last_checkpoint import copy_last_checkpoint
+from trainops.steps.resume import checkpoints_of
+from trainops.steps.small_files import read_small
 
 
 def verify(deployment: Deployment, journal: Journal) -> Journal:
@@ -20,25 +20,21 @@ def verify(deployment: Deployment, journal: Journal) -> Journal:
         return journal
 
     def read(path: str) -> bytes:
-        uri = f"{winner.output_uri}/{path}"
-        stored = storage.get(uri)
-        if stored and stored.size > MAX_READ_BYTES:
-            raise Unusable("is larger than the 64 MiB that verification reads", path)
-        if content := stored and storage.read(uri):
-            return content
-        raise Unusable("is empty" if stored else "is missing", path)
+        return read_small(storage, f"{winner.output_uri}/{path}", path)
 
     def holds_bytes(uri: str) -> bool:
         stored = storage.get(uri)
         return bool(stored and stored.size) or any(each.size for each in storage.list(f"{uri.rstrip('/')}/"))
 
-    result = Inspection(request, winner, read, _results(deployment, journal, winner), holds_bytes).run(
-        request.rules, storage.list(f"{winner.output_uri}/"), deployment.now()
-    )
+    copy_last_checkpoint(deployment, journal, winner)
+    inspection = Inspection(request, winner, read, _results(deployment, journal, winner), holds_bytes)
+    result = inspection.run(request.rules, storage.list(f"{winner.output_uri}/"), deployment.now())
+    found = checkpoints_of(deployment, request, winner)
     if result.passed and request.trainer.checkpoints and not request.evaluation:
-        found = checkpoints_in(deployment, request.trainer.checkpoints, winner.output_uri)
         faults = tuple(last_checkpoint_faults(request, winner.output_uri, found))
         result = result.but(checks=result.checks + faults, checkpoint=found[0][0] if found and not faults else None)
+    # Work that is unfinished is not wrong, so the next try goes on from its complete checkpoints.
+    rejected = not result.passed and (Damaged in inspection.faults or not inspection.stopped_short(found))
 
     def record(current: Journal) -> Journal:
         if current.revision != journal.revision or current.request != request:
@@ -46,7 +42,7 @@ def verify(deployment: Deployment, journal: Journal) -> Journal:
         if current.closed_at:
             mark_live(deployment, current)  # Before reopening, as `close` expects.
         attempt = next(attempt for attempt in current.attempts if attempt.id == winner.id)
-        judged = current.with_attempt(attempt.but(verified=result.passed, rejected=not result.passed))
+        judged = current.with_attempt(attempt.but(verified=result.passed, rejected=rejected))
         if not result.passed:
             return judged.but(verification=result, closed_at=None)
         # Passing corrected rules makes the revision that validate prepared needless.

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from trainops.config.gke import GkeLaunch
-from trainops.config.hardware import TPUS, family
+from trainops.config.hardware import family, tpu_version
 from trainops.core.job_body import present
 
 Manifest = dict[str, Any]
@@ -25,7 +25,7 @@ def fuse_annotations(launch: GkeLaunch) -> dict[str, str]:
 def accelerator_name(launch: GkeLaunch) -> str | None:
     """Compute Engine's name for the GPU or TPU."""
     if launch.tpu_topology:
-        return _TPU_NAMES[TPUS[launch.machine_type].version]
+        return _TPU_NAMES[tpu_version(launch.machine_type)]
     return launch.accelerator_type and launch.accelerator_type.lower().replace("_", "-")
 
 

@@ -24,8 +24,9 @@ def new_release(file: WorkloadFile, as_of: datetime) -> Release:
 def with_release(journal: Journal, file: WorkloadFile, moment: datetime) -> Journal:
     """Pins today's settings, lifts a stop, and lets what failed be tried again."""
     if old := journal.release:
-        kept = {"effects": old.effects, "operations": old.operations, "outcomes": old.outcomes}
-        return journal.but(release=new_release(file, old.as_of).but(**kept, round=old.round + 1))
+        new = new_release(file, old.as_of)
+        today = {name: getattr(new, name) for name in ("settings", "site", "max_cost", "batch_hourly_usd")}
+        return journal.but(release=old.but(**today, stop=None, round=old.round + 1))
     if file.workload.after_verify:
         return journal.but(release=new_release(file, min(moment, journal.created_at)))
     return journal

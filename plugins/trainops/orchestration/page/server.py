@@ -18,6 +18,7 @@ from sqlalchemy import select
 from trainops.config.defaults import Home
 from trainops.config.project import Project
 from trainops.core.request import Owner
+from trainops.core.stored import restore
 from trainops.orchestration.connection import connect
 from trainops.orchestration.factory import find_configs
 from trainops.orchestration.page.viewer import Right, Viewer
@@ -63,7 +64,7 @@ def keys_of_run(dag_id: str, run_id: str) -> list[str]:
     with create_session() as session:
         for row in session.scalars(query):
             with suppress(ValueError):
-                keys.append(Ticket.model_validate(row.value).key)
+                keys.append(restore(Ticket, row.value).key)
     return sorted(set(keys))
 
 

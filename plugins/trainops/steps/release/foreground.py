@@ -11,7 +11,6 @@ from trainops.cloud.protocols import Refused
 from trainops.core.journal import Journal, UnreadableJournal
 from trainops.core.release.record import Outcome
 from trainops.core.release.standing import unfinished
-from trainops.core.request import Owner
 from trainops.steps.deployment import Deployment, poll_seconds
 from trainops.steps.foreground import Interrupted, next_pause, patiently
 from trainops.steps.release.perform import Answer, Unanswered, perform, wind_up
@@ -44,7 +43,9 @@ def run_release(deployment: Deployment, journal: Journal, interrupt: Event, *, a
     return stop_release(deployment, key, why)
 
 
-def moment_left_open(deployment: Deployment, owner: Owner, *, approve: bool) -> datetime | None:
+def moment_left_open(
+    deployment: Deployment, is_its_own: Callable[[Journal], bool], *, approve: bool
+) -> datetime | None:
     """When this command asked for the request that it left in flight, or at the question that `approve` answers.
 
     Asking for that moment again finds the request on a later day too, and approves no model that nobody has seen.
@@ -53,7 +54,7 @@ def moment_left_open(deployment: Deployment, owner: Owner, *, approve: bool) -> 
     for key in marked_keys(deployment):
         with suppress(UnreadableJournal):  # Another request's damage must not hold this one up.
             journal = deployment.load(key)
-            if journal.owner != owner or not journal.release or journal.release.stop:
+            if not is_its_own(journal) or not journal.release or journal.release.stop:
                 continue
             if journal.release.unended or (approve and "approve" in unfinished(journal)):
                 moments.append(journal.release.as_of)

@@ -1,6 +1,8 @@
 """What the steps after verification share: their journal, their locks, and intent before effect."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -8,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 from trainops.cloud.protocols import Refused, Throttled
 from trainops.config.serving import Step
 from trainops.core.journal import Journal
+from trainops.core.objects import StoredObject
 from trainops.core.release.record import Effect, Kind, Merit, Release
 from trainops.core.release.standing import outcome
 from trainops.core.request import Record, Site, digest
+from trainops.core.stored import decode
 from trainops.steps.deployment import Deployment, Outrun
 
 if TYPE_CHECKING:
@@ -53,6 +57,26 @@ def marked_keys(deployment: Deployment) -> list[str]:
     return [marker.uri.removeprefix(top) for marker in deployment.storage.list(top)]
 
 
+def shared_folder(deployment: Deployment) -> str:
+    """Beside the deployments' folders, since several may use one model or endpoint."""
+    return f"{deployment.home.storage}/trainops/serving"
+
+
+def lock_holder(deployment: Deployment, lock: StoredObject) -> dict[str, str]:
+    """The holder's `request` label, `key` and `step`. The content repeats them, for a restore that drops metadata."""
+    with suppress(ValueError, TypeError, KeyError):
+        said = lock.metadata or json.loads(deployment.storage.read(lock.uri) or b"")
+        return {name: said[name] for name in ("request", "key", "step")}
+    return {}
+
+
+def locks_of(deployment: Deployment, label: str) -> list[tuple[StoredObject, str]]:
+    """The locks on aliases and endpoints that a request holds, each with the step that took it."""
+    locks = deployment.storage.list(f"{shared_folder(deployment)}/locks/")
+    holders = ((lock, lock_holder(deployment, lock)) for lock in locks)
+    return [(lock, holder["step"]) for lock, holder in holders if holder.get("request") == label]
+
+
 @dataclass
 class Releaser:
     """One look at a request. A write on top of a stale journal raises Outrun, and the caller begins again."""
@@ -75,8 +99,7 @@ class Releaser:
 
     @property
     def shared(self) -> str:
-        """Beside the deployments' folders, since several may use one model or endpoint."""
-        return f"{self.deployment.home.storage}/trainops/serving"
+        return shared_folder(self.deployment)
 
     def api(self, site: Site | None = None) -> "VertexServing":
         from trainops.cloud.serving import VertexServing
@@ -196,23 +219,25 @@ class Releaser:
         uri, me = f"{self.shared}/locks/{site.project}/{site.region}/{name}", self.journal.request.label
         self.mark()
         held = storage.get(uri)
-        if not held or held.metadata["request"] == me:
+        other = lock_holder(self.deployment, held) if held else {}
+        if not held or other.get("request") == me:
             holder = {"request": me, "key": self.journal.key, "step": step}
-            if storage.write(uri, b"", if_generation=held.generation if held else 0, metadata=holder):
+            content = json.dumps(holder).encode()
+            if storage.write(uri, content, if_generation=held.generation if held else 0, metadata=holder):
                 return self.confirm()
             raise Outrun
-        key, again = held.metadata["key"], self.deployment.now() + self.journal.request.timing.doubt
-        why = f"{key}, which is changing {name} (if it was abandoned: trainops cancel {key})"
-        raise Waiting(why, lock=uri, until=again)
+        why = f"the lock on {name}, which names no holder (if no request is changing it, delete {uri})"
+        if key := other.get("key"):
+            why = f"{key}, which is changing {name} (if it was abandoned: trainops cancel {key})"
+        raise Waiting(why, lock=uri, until=self.deployment.now() + self.journal.request.timing.doubt)
 
     def unlock(self) -> None:
         """Frees the locks that the journal, read after them, shows to be needless."""
-        storage, me = self.deployment.storage, self.journal.request.label
-        held = [lock for lock in storage.list(f"{self.shared}/locks/") if lock.metadata.get("request") == me]
+        storage, held = self.deployment.storage, locks_of(self.deployment, self.journal.request.label)
         self.reload()
         deploying = any(effect.kind == "deployment" for effect in self.release.unended)
-        for lock in held:
-            step: Step = "deploy" if lock.metadata["step"] == "deploy" else "promote"
+        for lock, taken_by in held:
+            step: Step = "deploy" if taken_by == "deploy" else "promote"
             if (self.release.stop or outcome(self.journal, step)) and not (deploying and step == "deploy"):
                 storage.delete(lock.uri, if_generation=lock.generation)
 
@@ -222,8 +247,10 @@ class Releaser:
         return f"{self.shared}/versions/{site.project}/{site.region}/{version.rsplit('/', 1)[-1]}.json"
 
     def merit(self, version: str) -> Merit | None:
-        content = self.deployment.storage.read(self.merit_uri(version))
-        return Merit.model_validate_json(content) if content else None
+        """None if the version has no record, or a damaged one."""
+        with suppress(ValueError):
+            return decode(Merit, self.deployment.storage.read(self.merit_uri(version)) or b"")
+        return None
 
     @property
     def own_merit(self) -> Merit:

@@ -1,0 +1,77 @@
+"""The reaper's part in damaged state: it repairs what it can prove, and reports the rest to a person."""
+
+from contextlib import suppress
+
+from trainops.core.console import job_id
+from trainops.core.journal import Journal
+from trainops.core.objects import StoredObject
+from trainops.steps.deployment import Deployment
+from trainops.steps.findings import Finding, Sweep
+from trainops.steps.gate import Gate, has_lapsed, has_lost_its_holder, held_objects, holder_of, is_slot, lock_uri
+from trainops.steps.index import Live, mark_live
+from trainops.steps.lost import FoundJob, JournalIsBack, cancel_jobs, free_by_key
+from trainops.steps.order import Runs
+from trainops.steps.repair import is_past_the_gate, rebuild_gate
+
+
+class Repairer:
+    """For one sweep."""
+
+    def __init__(self, deployment: Deployment, runs: Runs | None, result: Sweep, *, dry_run: bool) -> None:
+        self.deployment, self.runs, self.result, self.dry_run = deployment, runs, result, dry_run
+        self.held: list[StoredObject] = []
+        self.with_lock: set[str] = set()
+        self.with_slot: set[str] = set()
+
+    def read_gate(self) -> None:
+        """Notes who holds each lock and slot, after giving a holder to any that has lost its own."""
+        deployment, self.held = self.deployment, held_objects(self.deployment)
+        if nameless := sum(has_lost_its_holder(deployment, stored) for stored in self.held):
+            if count := nameless if self.dry_run else rebuild_gate(deployment):
+                self.result.note("locks and GPU slots", "repair", f"{count:,} named no holder")
+            self.held = held_objects(deployment)
+        for stored in self.held:
+            if not (holder := holder_of(stored)):
+                continue
+            if stored.uri == lock_uri(deployment, holder.key.partition("/")[0]):
+                self.with_lock.add(holder.key)
+            elif is_slot(deployment, stored):
+                self.with_slot.add(holder.key)
+            elif has_lapsed(deployment, stored):
+                why = "Its terminal has stopped waiting for a GPU slot, but it holds its run's lock. Repeat its command"
+                self.result.note(holder.key, "left alone", f"{why}, or: trainops cancel {holder.key}")
+
+    def restore(self, journal: Journal, live: Live | None) -> None:
+        """Writes again the live marker, lock or slot that an open request has lost."""
+        key = journal.key
+        if self.dry_run or journal.closed_at:
+            return
+        if not live or live.marker_damaged:
+            mark_live(self.deployment, journal)
+        holds_all = key in self.with_lock and (key in self.with_slot or not journal.request.gpu_slots)
+        if is_past_the_gate(journal) and not holds_all and Gate(self.deployment, journal).reclaim():
+            self.result.note(key, "repair", "It had lost its run's lock or its GPU slot.")
+
+    def visit_lost(self, key: str, damage: str, live: Live | None, jobs: list[FoundJob], *, all_listed: bool) -> None:
+        """For a request with no journal that can be read.
+
+        Its jobs are stopped only if Airflow says that its run is over. Its slot is freed only if it has no job.
+        """
+        names, workload = ", ".join(job_id(job.name) for _, job in jobs), live.workload if live else None
+        with suppress(JournalIsBack):
+            if jobs and self.runs and live and live.owner.dag_id and (why := self.runs.why_over(live.owner)):
+                if not self.dry_run:
+                    cancel_jobs(self.deployment, key, jobs)
+                self.result.note(key, "cancel", f"job {names}: its journal is lost. {why}")
+            elif jobs:
+                self.needs_a_person(key, f"Job {names} is alive, and its journal is lost. {damage}", workload)
+            elif not all_listed:
+                self.needs_a_person(key, f"It may have a job where the sweep could not list. {damage}", workload)
+            elif self.dry_run or free_by_key(self.deployment, key):
+                why = "Its journal is lost and it has no live job, so its lock and GPU slot are freed."
+                self.result.note(key, "free", f"{why} If sending it again fails, first run: trainops cancel {key}")
+                self.result.damage.append((self.result.findings[-1], workload))
+
+    def needs_a_person(self, key: str, why: str, workload: str | None = None) -> None:
+        self.result.errors.append(finding := Finding(key, "could not repair", why))
+        self.result.damage.append((finding, workload))

@@ -1,0 +1,79 @@
+"""Rebuilds locks, GPU slots and indexes from the journals, after the bucket has lost them or their metadata."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import islice
+
+from trainops.core.journal import Journal, UnreadableJournal
+from trainops.core.objects import StoredObject
+from trainops.steps.deployment import Deployment
+from trainops.steps.gate import Gate, has_lost_its_holder, held_objects, is_slot, lock_uri, release
+from trainops.steps.index import Rebuilder, as_metadata, entry_tag, live_requests, publish, summary_in
+
+NEWEST_CHECKED = 20
+READERS = 8
+
+
+def is_past_the_gate(journal: Journal) -> bool:
+    return bool(journal.admitted_at) and not journal.over
+
+
+def rebuild_gate(deployment: Deployment) -> int:
+    """Gives each lock and slot that names no holder to the request that uses it, and frees the others.
+
+    Returns how many there were. A request whose journal cannot be read keeps its run's lock and one slot.
+    """
+    nameless = [stored for stored in held_objects(deployment) if has_lost_its_holder(deployment, stored)]
+    unreadable: list[str] = []
+    for live in live_requests(deployment) if nameless else ():
+        try:
+            journal = deployment.load(live.key)
+        except UnreadableJournal:
+            unreadable.append(live.key)
+            continue
+        if is_past_the_gate(journal):
+            Gate(deployment, journal).reclaim()
+    left = [stored for stored in held_objects(deployment) if stored in nameless] if nameless else []
+    kept = {lock_uri(deployment, key.partition("/")[0]) for key in unreadable}
+    kept.update([stored.uri for stored in left if is_slot(deployment, stored)][: len(unreadable)])
+    for stored in left:
+        if stored.uri not in kept:
+            release(deployment, stored)
+    return len(nameless) - sum(stored.uri in kept for stored in left)
+
+
+def indexes_look_damaged(deployment: Deployment) -> bool:
+    """Judged by the newest entries of the history, since a restore strips the metadata from all alike."""
+    entries = deployment.storage.list(f"{deployment.root}/history/", page_size=NEWEST_CHECKED)
+    return any(entry_tag(entry) and not summary_in(entry) for entry in islice(entries, NEWEST_CHECKED))
+
+
+def rebuild_indexes(deployment: Deployment) -> int:
+    """Writes every entry of the history and of the runs' lines that is damaged or missing. Returns how many."""
+    storage, rebuilder = deployment.storage, Rebuilder(deployment)
+    in_runs, in_history = (
+        [entry for entry in storage.list(f"{deployment.root}/{folder}/") if entry_tag(entry)]
+        for folder in ("runs", "history")
+    )
+    run_tags, history_tags = set(map(entry_tag, in_runs)), set(map(entry_tag, in_history))
+
+    def mend(entry: StoredObject) -> bool:
+        with suppress(UnreadableJournal):  # A newer journal's entry is left alone.
+            if summary := rebuilder.summary(entry):
+                return storage.write(entry.uri, b"", if_generation=entry.generation, metadata=as_metadata(summary))
+            return storage.delete(entry.uri, if_generation=entry.generation)
+        return False
+
+    def add(tag: str) -> bool:
+        with suppress(UnreadableJournal):
+            journal = deployment.load(keys[tag])
+            if journal.closed_at and (tag not in history_tags or journal.admitted_at):
+                publish(deployment, journal)
+                return True
+        return False
+
+    # The newest entries of the history go last, so that a sweep which is cut short is followed by another.
+    damaged = [entry for entry in (*in_runs, *reversed(in_history)) if not summary_in(entry)]
+    keys = rebuilder.keys()
+    with ThreadPoolExecutor(READERS) as pool:
+        return sum(pool.map(add, sorted(keys.keys() - (run_tags & history_tags)))) + sum(pool.map(mend, damaged))
