@@ -7,7 +7,7 @@ from importlib import import_module
 
 from benchmarks.report import table
 
-DEFAULT = ("fleet", "request", "parsing", "verifying", "commands", "ladder")
+DEFAULT = ("fleet", "growth", "request", "parsing", "verifying", "commands", "ladder")
 ON_REQUEST = ("history", "tables", "triggerer")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import count, pairwise
 from statistics import mean
@@ -56,7 +57,7 @@ class Watcher:
     def __init__(self, lab: Any, name: str, imports: Sequence[str], env: dict[str, str], calls: list[Call]) -> None:
         self.calls, self.log = calls, lab.folder / f"{name}.log"
         self.woke: dict[str, float] = {}
-        self.on_wake: Callable[[str], object] = lambda name: None
+        self.on_wake: Callable[[str, bool], object] = lambda name, job_ended: None
         self.longest_block = 0.0
         self._ready, self._errors = Event(), list[object]()
         with self.log.open("w") as log:
@@ -81,7 +82,7 @@ class Watcher:
                 self._errors.append(event)
             else:
                 self.woke[event["name"]] = event["at"]
-                self.on_wake(event["name"])
+                self.on_wake(event["name"], event["job_ended"])
 
     def wait_until(self, condition: Callable[[], object], what: str) -> None:
         def holds() -> object:
@@ -136,7 +137,7 @@ class Fleet:
         self._names, self._random = (f"run-{number}" for number in count()), random.Random(0)
         self.live: dict[str, Journal] = {}
         self.worked: list[Future[None]] = []
-        self.ours.on_wake = lambda job: self.worked.append(self._workers.submit(self._work, job))
+        self.ours.on_wake = lambda *woken: self.worked.append(self._workers.submit(self._work, *woken))
 
     def add(self, age: timedelta = timedelta()) -> str:
         journal = self._requests.add(next(self._names), age)
@@ -165,11 +166,12 @@ class Fleet:
         self.watch_stock(successor)
         return ended
 
-    def _work(self, job: str) -> None:
+    def _work(self, job: str, job_ended: bool) -> None:
         """What the woken task and those after it do, without Airflow."""
-        if not Supervisor(self._deployment).drive(self._tickets[job]).finished:
+        deployment = replace(self._deployment, pinned={})  # A task's process has read nothing yet.
+        if not Supervisor(deployment, job_ended=job_ended).drive(self._tickets[job]).finished:
             raise RuntimeError(f"{job} woke its task for nothing")
-        clean_up(self._deployment, self._tickets[job], "Done.")
+        clean_up(replace(deployment, pinned={}), self._tickets[job], "Done.")
 
     def start(self, spread: float) -> dict[str, Figures]:
         """As after a triggerer's restart. The stock triggers are spread over their interval, as in a real fleet."""
@@ -179,7 +181,7 @@ class Fleet:
             side.wait_until(lambda: True, "the imports")
         for job in self.live:
             self.watch_ours(job)
-        self.ours.wait_until(lambda: _names(self.ours.calls)["storage.download"] >= self.jobs, "every journal")
+        self.ours.wait_until(lambda: _names(self.ours.calls)["storage.download"] >= 2 * self.jobs, "every journal")
         for job, _ in zip([*self.live], _evenly(self.jobs, spread), strict=True):
             self.watch_stock(job)
         self.stock.wait_until(lambda: len({call.target for call in self.stock.calls}) >= self.jobs, "every job")
@@ -228,7 +230,7 @@ class Fleet:
     def workers_and_reaper(self, calls_before: int) -> Figures:
         endings = len([work.result() for work in self.worked])
         calls, before_sweep = self.lab.cloud.calls[calls_before:], len(self.lab.cloud.calls)
-        sweep = Reaper(self._deployment, HealthyRuns()).sweep([self._requests.site])
+        sweep = Reaper(replace(self._deployment, pinned={}), HealthyRuns()).sweep([self._requests.site])
         if sweep.errors:
             raise RuntimeError(sweep.errors)
         return {
@@ -243,11 +245,14 @@ class Fleet:
         began, woken = time.time(), len(self.ours.woke)
         for job in self._random.sample([*self.live], self.jobs // 2):
             self.end(job)
-        time.sleep(75)
+        self.ours.wait_until(lambda: len(self.ours.woke) - woken >= self.jobs // 2, "every ending")
+        noticed = max(self.ours.woke.values()) - began
+        for work in self.worked:
+            work.result()
         reads = sorted(at for at in _reads([*self.ours.calls, *self.lab.cloud.calls]) if at >= began)
         return {
             "burst_reads_per_min": max(bisect_left(reads, at + 60) - index for index, at in enumerate(reads)),
-            "burst_endings_noticed_in_75_s": len(self.ours.woke) - woken,
+            "burst_noticed_s": noticed,
         }
 
 
@@ -310,7 +315,7 @@ def as_rows(jobs: int, figures: dict[str, Figures]) -> list[Row]:
         rows += [
             against_stock(everything, ours["calls_per_min"] + others, stock["calls_per_min"], 50),
             Row(f"{jobs:,} jobs, half end at once: most reads in a minute", ours["burst_reads_per_min"], None, 300),
-            Row(f"{jobs:,} jobs, half end at once: noticed in 75 s", ours["burst_endings_noticed_in_75_s"]),
+            Row(f"{jobs:,} jobs, half end at once: all noticed, s", ours["burst_noticed_s"], None, 180),
             both("calls at start-up", "startup_calls", None),
             Row(f"{jobs:,} jobs: workers' calls for each ending", ours["worker_calls_per_ending"]),
             Row(f"{jobs:,} jobs: of those, Vertex AI reads", ours["worker_vertex_reads_per_ending"]),

@@ -25,7 +25,8 @@ async def serve(events: TextIO) -> None:
 
     async def watch(name: str, trigger: Any) -> None:
         async for event in trigger.run():
-            tell("woke", name=name, error=event.payload.get("error") or event.payload.get("status") == "error")
+            error = event.payload.get("error") or event.payload.get("status") == "error"
+            tell("woke", name=name, error=error, job_ended=event.payload.get("job_ended", False))
 
     async def watchdog() -> None:
         longest = 0.0

@@ -149,9 +149,11 @@ class Referee:
                 assert kept == job.good_artifacts, "a cancelled job was not judged by the work that it left"
 
     def _check_stop(self, journal):
-        actor, ended = self.world.acting, [each for each in journal.current if each.reason is journal.stop.reason]
-        if ended and all(map(failed_to_start, ended)) and not any(each.cancel for each in journal.current):
-            assert not journal.unended, "a job that never had a machine stopped its rivals"
+        actor = self.world.acting
+        ended = [
+            each for each in journal.current if (news := each.end or each.cancel) and news.reason is journal.stop.reason
+        ]
+        if ended and all(map(failed_to_start, ended)):
             assert "Every tier keeps failing" in journal.stop.message, (
                 "a job that never had a machine ended the request"
             )

@@ -153,7 +153,8 @@ class Run:
         if standing.finished:
             return "end" if task == "cleanup" else "verify" if standing.journal.winner else "cleanup"
         if turn == self.turn:
-            self.watch = Watch(self.key, was_blocked=bool(standing.blocked), sequence=standing.journal.sequence)
+            was_blocked = not standing.blocked or standing.blocked.visible
+            self.watch = Watch(self.key, was_blocked=was_blocked, sequence=standing.journal.sequence)
             self.alarm = standing.blocked and self.world.now + RECHECK_HOLDERS_AFTER
         return None
 

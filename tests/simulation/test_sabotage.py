@@ -11,7 +11,8 @@ from tests.simulation.memory_cloud import MemoryBackend
 from trainops.cloud.protocols import Unavailable
 from trainops.core import facts, transitions, verdicts, verification
 from trainops.core.reasons import Reason
-from trainops.steps import resume
+from trainops.steps import resume, supervisor
+from trainops.steps.deployment import Deployment, Outrun
 from trainops.steps.gate import Gate
 from trainops.steps.supervisor import Supervisor
 
@@ -54,6 +55,19 @@ def believe_any_field(real, *arguments):
     return "unchecked"
 
 
+def search_nowhere(real, deployment, journal, seen):
+    return seen
+
+
+def trust_a_pruned_number(real, *arguments):
+    with suppress(Outrun):
+        real(*arguments)
+
+
+def blame_the_trainer_for_a_failed_start(real, attempt):
+    return False
+
+
 SABOTAGE = [
     (Supervisor, "_create", create_before_the_intent, "a create with no stored intent"),
     (MemoryBackend, "create", retry_the_create, "a second create for one intent"),
@@ -63,6 +77,9 @@ SABOTAGE = [
     (resume, "find_checkpoints", ignore_the_marker, "a resume from half a checkpoint"),
     (Gate, "take_lock", ignore_the_lock, "two requests train one run"),
     (verification.Inspection, "_field_equals", believe_any_field, "bad artifacts were verified"),
+    (supervisor, "search_ladder", search_nowhere, "a lost job was doubled"),
+    (Deployment, "_confirm_and_prune", trust_a_pruned_number, "with no stored (intent|decision)|a second create"),
+    (verdicts, "failed_to_start", blame_the_trainer_for_a_failed_start, "a job that never had a machine"),
 ]
 
 

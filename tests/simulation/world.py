@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import count
@@ -13,7 +14,7 @@ from tests.simulation.runs import HOME, MINUTE, TIERS, Airflow, Run
 from trainops.core.observation import Phase
 from trainops.steps.cleanup import clean_up
 from trainops.steps.deployment import Deployment, Ticket
-from trainops.steps.lost import cancel_by_label, free_by_key, set_aside
+from trainops.steps.lost import JournalIsBack, cancel_by_label, free_by_key, set_aside
 from trainops.steps.reap import Reaper
 
 SITES = sorted({tier.site for tier in TIERS})
@@ -84,9 +85,11 @@ class World:
             if journal := deployment.find_readable(key):
                 ticket = Ticket(key=key, revision=journal.revision + bool(journal.next_request), home=HOME)
                 clean_up(deployment, ticket, "Someone cancelled it.")
-            elif not cancel_by_label(deployment, key, SITES)[0]:
-                free_by_key(deployment, key)
-                set_aside(deployment, key)
+                return
+            with suppress(JournalIsBack):
+                if not cancel_by_label(deployment, key, SITES)[0]:
+                    free_by_key(deployment, key)
+                    set_aside(deployment, key)
 
         return Actor(self, "cancel", cancel)
 
@@ -267,6 +270,8 @@ class World:
             for actor in late:
                 actor.run()
             self._work_off()
+        if self.referee.damaged:
+            self.the_reaper_sweeps()  # A lock of a revision that was rolled back goes a sweep after its request.
         self.referee.at_rest()
 
     def _work_off(self):

@@ -1,10 +1,11 @@
 """When a workload runs, and which night a moment belongs to."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Literal
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -50,8 +51,7 @@ class Schedule(Section):
 
     @property
     def at_most_daily(self) -> bool:
-        minutes, hours = croniter.expand(self.cron)[0][:2]
-        return len(minutes) == len(hours) == 1 and "*" not in (*minutes, *hours)
+        return _at_most_daily(self.cron)
 
     def ticks(self, first: date, last: date) -> Iterator[datetime]:
         """Every start from `first` to `last`. Counted on the wall clock, so daylight saving adds and drops none."""
@@ -59,6 +59,11 @@ class Schedule(Section):
         for month in range(first.year * 12 + first.month - 1, last.year * 12 + last.month):
             in_month = _wall_clock_ticks(self.cron, month // 12, month % 12 + 1)
             yield from (tick.replace(tzinfo=zone) for tick in in_month if first <= tick.date() <= last)
+
+    def days(self, first: date, last: date) -> list[date]:
+        """The date of each of `ticks`, at a small part of the cost."""
+        days = [*chain.from_iterable(_days_of_ticks(self.cron, year) for year in range(first.year, last.year + 1))]
+        return days[bisect_left(days, first) : bisect_right(days, last)]
 
     def logical_dates(self, first: date, last: date) -> list[datetime]:
         """The moments, in UTC, at which Airflow starts those ticks."""
@@ -83,8 +88,7 @@ class Schedule(Section):
     def latest_tick(self, moment: datetime) -> datetime:
         """The last start at or before `moment`."""
         wall_clock = moment.astimezone(self.zone).replace(tzinfo=None, microsecond=0) + timedelta(seconds=1)
-        tick: datetime = croniter(self.cron, wall_clock).get_prev(datetime)
-        return tick.replace(tzinfo=self.zone)
+        return _tick_before(self.cron, wall_clock).replace(tzinfo=self.zone)
 
     def tick_at(self, moment: datetime) -> datetime | None:
         """The start that `moment` is. One that the clocks skipped keeps its own date, though it ran after midnight."""
@@ -105,10 +109,28 @@ def _is_zone(name: str) -> bool:
         return False
 
 
+# Parsing a cron is most of the cost of these, and a plan asks them several times for each of its nights.
+@lru_cache(maxsize=1024)
+def _at_most_daily(cron: str) -> bool:
+    minutes, hours = croniter.expand(cron)[0][:2]
+    return len(minutes) == len(hours) == 1 and "*" not in (*minutes, *hours)
+
+
+@lru_cache(maxsize=8192)
+def _tick_before(cron: str, wall_clock: datetime) -> datetime:
+    tick: datetime = croniter(cron, wall_clock).get_prev(datetime)
+    return tick
+
+
 @lru_cache(maxsize=1024)
 def _wall_clock_ticks(cron: str, year: int, month: int) -> tuple[datetime, ...]:
     ticks = croniter(cron, datetime.combine(date(year, month, 1), time()) - timedelta(seconds=1)).all_next(datetime)
     return tuple(takewhile(lambda tick: (tick.year, tick.month) == (year, month), ticks))
+
+
+@lru_cache(maxsize=256)
+def _days_of_ticks(cron: str, year: int) -> tuple[date, ...]:
+    return tuple(tick.date() for month in range(1, 13) for tick in _wall_clock_ticks(cron, year, month))
 
 
 def readings(tick: datetime) -> list[datetime]:

@@ -8,7 +8,7 @@ from trainops.core.decisions import Admit, Cancel, Decision, Finish, Probe, Wait
 from trainops.core.facts import absorb
 from trainops.core.journal import Attempt, Journal
 from trainops.core.ladder import Climb
-from trainops.core.observation import ALIVE, Phase, Seen
+from trainops.core.observation import ALIVE, MAYBE_ALIVE, Phase, Seen
 from trainops.core.reasons import Reason
 from trainops.core.request import DEFAULT_WAIT
 from trainops.core.verdicts import cancel_the_unwanted, conclude, machine_deadline
@@ -59,7 +59,9 @@ def _attempt_alarms(journal: Journal) -> list[datetime]:
 
 def _unwanted_jobs(attempt: Attempt, seen: Seen) -> tuple[str, ...]:
     """The live jobs that the journal says must stop."""
-    twins = tuple(name for name in attempt.twins if (job := seen.job(name)) and job.phase in ALIVE)
+    # An unknown state may be an ending, so a twin in one is cancelled once and not waited for.
+    live = ALIVE if attempt.cancel_sent_at else MAYBE_ALIVE
+    twins = tuple(name for name in attempt.twins if (job := seen.job(name)) and job.phase in live)
     own = seen.job(attempt.job) if attempt.cancel and not attempt.end else None
     return (*twins, own.name) if own and own.phase is not Phase.MISSING else twins
 

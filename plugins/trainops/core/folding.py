@@ -15,6 +15,8 @@ def folded(journal: Journal, now: datetime) -> Journal:
     The first carries the count. The last is one that has been over for the settling time, because the ladder
     believes a quota refusal only when it is that old.
     """
+    if len(journal.attempts) <= KEPT_PER_TIER:
+        return journal
     dropped: set[str] = set()
     counts: Counter[str] = Counter()
     settle = journal.request.timing.settle

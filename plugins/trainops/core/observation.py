@@ -24,6 +24,7 @@ class Phase(Enum):
 
 ENDED = frozenset({Phase.SUCCEEDED, Phase.FAILED, Phase.CANCELLED, Phase.EXPIRED})
 ALIVE = frozenset({Phase.QUEUED, Phase.PENDING, Phase.RUNNING, Phase.CANCELLING})
+MAYBE_ALIVE = ALIVE | {Phase.UNKNOWN}
 
 
 @dataclass(frozen=True, slots=True)

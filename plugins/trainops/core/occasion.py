@@ -146,20 +146,21 @@ def _place_in_line(file: WorkloadFile, run_id: str, night: date, last: Milestone
     first, steps = continuing.first_date, continuing.steps_per_night
     if night < first:
         raise invalid(SOURCE, "date", f"{night} is before continuing.first_date ({first})")
-    earlier = list(schedule.ticks(first, night - timedelta(days=1)))
+    earlier = schedule.days(first, night - timedelta(days=1))
     previous_target = steps * len(earlier)
     if last:
-        previous_target += last.target_steps - steps * len(list(schedule.ticks(first, last.night)))
+        previous_target += last.target_steps - steps * len(schedule.days(first, last.night))
     if not earlier and last and last.night < night:
-        earlier = [datetime.combine(last.night, time(), schedule.zone)]  # first_date has been moved past it.
+        earlier = [last.night]  # first_date has been moved past it.
     if not earlier or previous_target <= 0:
         return max(1, previous_target + steps), None
+    midnight = datetime.combine(earlier[-1], time(), schedule.zone)
     turn = Turn(
         night=night,
-        first_night=earlier[0].date(),
-        previous_key=night_key(run_id, earlier[-1].date()),
+        first_night=earlier[0],
+        previous_key=night_key(run_id, earlier[-1]),
         previous_target=previous_target,
-        previous_start=earlier[-1],
+        previous_start=next(schedule.ticks(earlier[-1], earlier[-1]), midnight),
         timezone=schedule.timezone,
         cron=schedule.cron,
         after_failure=continuing.after_failure,

@@ -7,6 +7,7 @@ from threading import Event
 from trainops.cloud.protocols import CloudError
 from trainops.core.console import job_id
 from trainops.core.journal import Journal
+from trainops.core.observation import ALIVE
 from trainops.core.request import Site
 from trainops.steps.admission import free_abandoned
 from trainops.steps.deployment import Deployment, Ticket
@@ -46,11 +47,11 @@ def cancel_without_a_journal(deployment: Deployment, key: str, sites: Collection
     pause = 0.0
     while True:
         jobs, refused = patiently(deployment, lambda: cancel_by_label(deployment, key, sites), Event())
-        if not jobs:
-            break
         for name in (job.name for _, job in jobs if job.name not in stopped):
             stopped[name] = None
             deployment.say(f"Cancelling job {job_id(name)}.")
+        if not any(job.phase in ALIVE for _, job in jobs):
+            break
         Event().wait(pause := next_pause(pause, changed=not pause))
     for line in refused:
         deployment.say(line)

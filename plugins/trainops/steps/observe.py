@@ -12,7 +12,7 @@ from trainops.core.job_body import DEPLOYMENT_LABEL, REQUEST_LABEL
 from trainops.core.journal import Attempt, Journal
 from trainops.core.ladder import short_of_quota
 from trainops.core.objects import fixed_prefix
-from trainops.core.observation import ALIVE, ENDED, JobStatus, Phase, Progress, Seen
+from trainops.core.observation import ALIVE, ENDED, MAYBE_ALIVE, JobStatus, Phase, Progress, Seen
 from trainops.core.reasons import Reason
 from trainops.core.request import Site, deployment_label
 from trainops.steps.deployment import Deployment
@@ -112,7 +112,7 @@ def _can_go_on_without(journal: Journal, sites: Collection[Site]) -> bool:
 def _unrecorded(
     deployment: Deployment, journal: Journal, site: Site, listed: list[JobStatus]
 ) -> list[tuple[Site, JobStatus]]:
-    """The listed jobs that belong to no attempt, and that a read by name shows to be alive."""
+    """The listed jobs that belong to no attempt, and that a read by name shows may be alive."""
 
     def accounts_for(attempt: Attempt, job: JobStatus) -> bool:
         if job.name in attempt.twins:
@@ -123,9 +123,11 @@ def _unrecorded(
         return attempt.label == job.attempt_label and not other_job
 
     providers = {tier.site.provider for tier in journal.request.tiers} | {a.site.provider for a in journal.attempts}
-    unknown = (job for job in listed if job.phase in ALIVE and not any(accounts_for(a, job) for a in journal.attempts))
+    unknown = (
+        job for job in listed if job.phase in MAYBE_ALIVE and not any(accounts_for(a, job) for a in journal.attempts)
+    )
     read = (deployment.cloud.backend(site).observe(job.name) for job in unknown if site.provider in providers)
-    return [(site, job) for job in read if job.phase in ALIVE]
+    return [(site, job) for job in read if job.phase in MAYBE_ALIVE]
 
 
 def _jobs_of(deployment: Deployment, attempt: Attempt, listed: list[JobStatus]) -> dict[str, JobStatus]:

@@ -214,7 +214,9 @@ class Supervisor:
         self, journal: Journal, intent: Attempt, change: Callable[[Attempt], Attempt], *, even_if_settled: bool = False
     ) -> Journal:
         def record(current: Journal) -> Journal:
-            attempt = next(attempt for attempt in current.attempts if attempt.id == intent.id)
+            same = (a for a in current.attempts if (a.id, a.intended_at) == (intent.id, intent.intended_at))
+            if not (attempt := next(same, None)):
+                return current  # It was folded or rolled back meanwhile. Any job of its is found by its label.
             unsettled = not attempt.job and not attempt.end
             return current.with_attempt(change(attempt)) if unsettled or even_if_settled else current
 

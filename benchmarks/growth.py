@@ -1,0 +1,175 @@
+"""What waiting costs: bytes on sold-out tiers, calls and CPU in the queue, probes for progress, and a long plan."""
+
+import time
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from benchmarks.fleet import OUR_IMPORTS, OUR_TRIGGER, Watcher
+from benchmarks.report import Row
+from benchmarks.seeding import ENDLESS_JOBS, renamed, shortcut, ticket_of
+from benchmarks.stage import progress, run_trainops, stage
+from trainops.core.journal import Journal
+from trainops.core.occasion import Occasion
+from trainops.core.request import Owner
+from trainops.demo.waiting import wait_until
+from trainops.steps.deployment import DEFAULT_POLL_SECONDS
+from trainops.steps.gate import Gate
+from trainops.steps.index import mark_live
+from trainops.steps.pace import TOKEN_RETURNS_AFTER
+from trainops.steps.supervisor import Supervisor
+
+WAITERS = 1000
+NIGHTS = 5000
+TICKS = 8
+FASTER = 20
+"""Every pause of a waiting terminal is a multiple of the poll interval, so a shorter one speeds up its whole clock."""
+MINUTES_WAITED = 20
+STALL_AFTER_SECONDS = 4
+STALL_PERIODS = 5
+NIGHTLY = {"cron": "0 22 * * *", "timezone": "America/Chicago"}
+
+
+def sold_out_megabytes(days: int) -> float:
+    """All that trainops keeps of a request that waits so long. The worker's clock skips from one ask to the next."""
+    with stage({"jobs": [{"stockout": {"fail_after": 0}}]}) as lab:
+        lab.workload("waits", retry_after="1m", give_up_after=f"{days}d")
+        now = datetime.now(UTC) + TOKEN_RETURNS_AFTER
+        supervisor, ticket = Supervisor(replace(lab.deployment, now=lambda: now)), lab.accept("waits")
+        while not (standing := supervisor.drive(ticket)).finished:
+            if not standing.journal.unended and standing.until:
+                now = standing.until
+        kept = lab.cloud.path(f"{lab.deployment.home.storage}/trainops").rglob("*")
+        return float(sum(file.stat().st_size for file in kept if file.is_file()) / 1e6)
+
+
+def _hold_the_slot(lab: Any) -> Any:
+    """By a request whose terminal has gone, which costs a waiter most. Returns its job."""
+    lab.defaults(gpu_slots=1)
+    lab.workload("w")
+    return lab.drive(lab.accept("w", run_id="holder"), lambda journal: journal.winner).winner.job
+
+
+def terminal_calls_a_minute() -> float:
+    with stage(ENDLESS_JOBS) as lab:
+        _hold_the_slot(lab)
+        with lab.start_cli("run", "w", env={"TRAINOPS_POLL_SECONDS": str(DEFAULT_POLL_SECONDS / FASTER)}) as waiter:
+            next(line for line in waiter.stderr if "Waiting for" in line)
+            lab.cloud.calls.clear()
+            time.sleep(MINUTES_WAITED * 60 / FASTER)
+            waiter.kill()
+        return len(lab.cloud.calls) / MINUTES_WAITED
+
+
+def terminal_seconds_to_start() -> float:
+    """At worst: the slot is freed just after a look, when the pauses are at their longest."""
+    with stage(ENDLESS_JOBS) as lab:
+        _hold_the_slot(lab)
+        with lab.start_cli("run", "w") as waiter:
+            next(line for line in waiter.stderr if "Waiting for" in line)
+            time.sleep(30)
+            lab.cloud.calls.clear()
+            wait_until(lambda: lab.cloud.calls, "the next look", 60)
+            time.sleep(0.5)
+            lab.cli("cancel", "holder")
+            freed = max(call.at for call in lab.cloud.calls if "/gate/slots/" in call.target)
+            wait_until(lambda: len(lab.jobs()) == 2, "the waiter's job", 120)
+            waiter.kill()
+        return float(next(call.at for call in lab.cloud.calls if call.name == "vertex.create") - freed)
+
+
+def _slot_waiters(lab: Any) -> list[Journal]:
+    _hold_the_slot(lab)
+    owner = Owner(kind="airflow", dag_id="w", run_id="original")
+    ticket = lab.accept("w", Occasion("manual", owner, datetime.now(UTC)), run_id="original")
+    original, seeder = Supervisor(lab.deployment).drive(ticket).journal, shortcut(lab)
+    journals = [seeder.save(None, renamed(original, {"original": f"run-{number}"})) for number in range(WAITERS)]
+    for journal in journals:
+        Gate(seeder, journal).stay_in_queue()
+    return journals
+
+
+def _night_waiters(lab: Any) -> list[Journal]:
+    """A continuing run's backfill, each night behind the one before."""
+    first = datetime(2020, 1, 1, 12, tzinfo=UTC)
+    nights = {"first_date": str(first.date()), "steps_per_night": 4, "after_failure": "stop"}
+    lab.workload("line", target_steps=None, schedule={"cron": "0 12 * * *"}, continuing=nights)
+    owner = Owner(kind="airflow", dag_id="line", run_id="of-2020-01-02")
+    lab.accept("line", Occasion("backfill", owner, first))
+    original = lab.journal(lab.accept("line", Occasion("backfill", owner, first + timedelta(days=1))).key)
+    days, seeder = ((first + timedelta(days=2 + number)).date() for number in range(WAITERS)), shortcut(lab)
+    journals = [seeder.save(None, renamed(original, {"2020-01-02": str(day)})) for day in days]
+    for journal in journals:
+        mark_live(seeder, journal)
+    return journals
+
+
+def triggerer_cpu_a_tick(for_a_slot: bool) -> float:
+    with stage(ENDLESS_JOBS) as lab, lab.cloud.own_port() as (endpoint, calls):
+        journals = _slot_waiters(lab) if for_a_slot else _night_waiters(lab)
+        env = {"TRAINOPS_ENDPOINT": endpoint, "AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT": "google-cloud-platform://"}
+        with closing(Watcher(lab, "waiters", OUR_IMPORTS, env, calls)) as watcher:
+            watcher.wait_until(lambda: True, "the imports")
+            for journal in journals:
+                arguments = {"ticket": ticket_of(journal).model_dump(mode="json"), "sequence": journal.sequence}
+                watcher.watch(journal.key, OUR_TRIGGER, {**arguments})
+            watcher.wait_until(lambda: sum(c.name == "storage.download" for c in calls) >= 2 * WAITERS, "the journals")
+            time.sleep(2 * DEFAULT_POLL_SECONDS)
+            before = watcher.cpu_s
+            time.sleep(TICKS * DEFAULT_POLL_SECONDS)
+            if watcher.woke:
+                raise RuntimeError(f"{len(watcher.woke)} waiters were woken for nothing")
+            return (watcher.cpu_s - before) / TICKS
+
+
+def listings_for_each_stall_after() -> float:
+    """By a terminal and a reaper together, of a trainer that saves three times in each period and has no heartbeat."""
+    with stage(ENDLESS_JOBS) as lab:
+        trainer = {"resume_args": ["{resume_path}"], "checkpoints": {"path": "saves/{step}"}}
+        lab.workload("w", trainer=trainer, stall_after=f"{STALL_AFTER_SECONDS}s", verify={"required": ["model"]})
+        with lab.start_cli("run", "w", "--set", "run_id=r", env={"TRAINOPS_POLL_SECONDS": "0.1"}) as terminal:
+            next(line for line in terminal.stderr if "got a machine" in line)
+            saves = lab.cloud.path(f"{lab.deployment.home.storage}/runs/r/attempt/saves")
+            saves.mkdir(parents=True)
+            began = time.monotonic()
+            for step in range(3 * STALL_PERIODS):
+                (saves / str(step)).write_text("weights")
+                reaper = lab.start_cli("reap")
+                time.sleep(max(0, began + (step + 1) * STALL_AFTER_SECONDS / 3 - time.monotonic()))
+                reaper.communicate()
+            periods = (time.monotonic() - began) / STALL_AFTER_SECONDS
+            terminal.kill()
+        if lab.states() != ["RUNNING"]:
+            raise RuntimeError("A healthy job was stopped")
+        return sum(call.name == "storage.list" and "/saves/" in call.target for call in lab.cloud.calls) / periods
+
+
+def plan_cpu_seconds() -> float:
+    with stage() as lab:
+        last = datetime.now(UTC).date() - timedelta(days=2)
+        first = last - timedelta(days=NIGHTS - 1)
+        nights = {"first_date": str(first), "steps_per_night": 4, "after_failure": "stop"}
+        lab.workload("line", target_steps=None, schedule=NIGHTLY, continuing=nights)
+        return run_trainops(lab, "plan", "line", "--from-date", str(first), "--to-date", str(last)).cpu_s
+
+
+def rows() -> list[Row]:
+    progress("growth: sold-out tiers")
+    found = [
+        Row("A day on three sold-out tiers: MB kept", sold_out_megabytes(1), limit=1),
+        Row("Three days: MB kept", sold_out_megabytes(3), limit=3),
+    ]
+    progress("growth: waiters")
+    found += [
+        Row("A terminal that waits for a slot: calls a minute", terminal_calls_a_minute(), limit=10),
+        Row("From a free slot to its job, at worst, s", terminal_seconds_to_start(), limit=30),
+        Row(f"{WAITERS:,} waiting for a slot: triggerer's CPU a tick, s", triggerer_cpu_a_tick(True), limit=0.05),
+        Row(f"{WAITERS:,} nights waiting in turn: triggerer's CPU a tick, s", triggerer_cpu_a_tick(False), limit=0.05),
+    ]
+    progress("growth: probes and the plan")
+    return [
+        *found,
+        Row("Listings of checkpoints for each `stall_after`", listings_for_each_stall_after(), limit=2),
+        Row(f"A plan of {NIGHTS:,} continuing nights, CPU s", plan_cpu_seconds(), limit=4),
+    ]
