@@ -117,3 +117,21 @@ def test_manual_runs_in_the_same_second_get_distinct_valid_ids(template):
 def test_a_random_cron_is_refused():
     with pytest.raises(ValueError, match="is random"):
         Schedule(cron="R 22 * * *")
+
+
+@pytest.mark.parametrize(
+    ("cron", "finish_by", "start", "minutes"),
+    [
+        ("30 2 * * *", "03:15", "2027-03-13T08:30Z", 45),
+        ("30 2 * * *", "03:15", "2027-03-14T08:30Z", 45),
+        ("30 2 * * *", "06:00", "2027-03-14T08:30Z", 150),
+        ("30 1 * * *", "01:45", "2027-11-07T07:30Z", 15),
+        ("0 22 * * *", "06:00", "2027-03-14T04:00Z", 420),
+        ("0 22 * * *", "06:00", "2027-11-07T03:00Z", 540),
+    ],
+)
+def test_finish_by_follows_the_start_on_the_nights_that_the_clocks_change(lab, cron, finish_by, start, minutes):
+    path = lab.workload("w", schedule={"cron": cron, "timezone": "America/Chicago"}, finish_by=finish_by)
+    occasion = Occasion("scheduled", Owner(kind="airflow"), datetime.fromisoformat(start))
+    identity = identify(Project(lab.configs).workload(path), Inputs(), occasion)
+    assert identity.finish_by - occasion.moment == timedelta(minutes=minutes)

@@ -1,10 +1,13 @@
 import json
+import os
 import signal
+import subprocess
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
-from tests.support.lab import BUCKET, COMMIT, IMAGE
+from tests.support.lab import BUCKET, COMMIT, IMAGE, TRAINOPS
 from trainops.demo.waiting import wait_until
 
 
@@ -161,3 +164,43 @@ def test_a_second_ctrl_c_leaves_and_says_how_to_finish(lab, trainops):
     assert process.returncode == 130
     lab.cloud.end_job(lab.jobs()[0].name, "CANCELLED", 1)
     assert trainops("cancel r/attempt/auto --json").data["closed_at"]
+
+
+def two_files_of_one_name(lab, **each):
+    def write(folder):
+        changes = {name: value.format(folder) for name, value in each.items()}
+        file = lab.workload("train", overrides={"training.seed": str(len(folder))}, **changes)
+        (lab.configs / folder).mkdir()
+        return str(file.rename(lab.configs / folder / "train.yaml"))
+
+    return write("a"), write("bb")
+
+
+def test_a_file_does_not_attach_to_a_live_request_of_another_file_of_its_name(lab, idle):
+    a, b = two_files_of_one_name(lab, run_id="{}-{{date}}")
+    for file in (a, b, a):
+        with lab.start_cli("run", file) as process:
+            assert any("got a machine" in line or "is running" in line for line in process.stderr)
+            process.kill()
+    assert [job.display_name.partition("-")[0] for job in lab.jobs()] == ["a", "bb"]
+
+
+def test_a_file_takes_neither_the_work_nor_the_job_of_another_file_of_its_name(lab, trainops):
+    a, b = two_files_of_one_name(lab)
+    trainops("run", a)
+    assert "belongs to another file of this name" in trainops("run", b, status=2).output
+    assert "came from another file" in trainops("cancel", b, status=2).output
+    moved = Path(a).rename(lab.configs / "workloads/train.yaml")
+    trainops("run", moved)
+    assert len(lab.jobs()) == 1
+
+
+@pytest.mark.parametrize(("overrides", "status"), [("training.seed=1", 3), ("rehearsal.fail_at_step=1", 1)])
+def test_on_a_full_disk_only_a_failed_run_exits_1(lab, overrides, status):
+    lab.workload("w")
+    command = [*TRAINOPS, "run", "w", "--set", f"overrides={overrides}"]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(command, env=os.environ | lab.env, stdout=full, stderr=subprocess.PIPE, text=True)
+        both = subprocess.run([*TRAINOPS, "status"], env=os.environ | lab.env, stdout=full, stderr=full)
+    assert (done.returncode, both.returncode) == (status, 3)
+    assert "No space left" in done.stderr and "plugins/trainops" not in done.stderr

@@ -190,6 +190,8 @@ def test_a_mistake_is_refused_by_its_cause(configs, old, new, field, cause):
         (b"a: " + b"[" * 99 + b"]" * 99, "nested deeper"),
         (b"a: " + b"[" * 500_000, "nest"),
         (b"a: &a [*a]", "expands past"),
+        (b"a: &a " + b"x" * 500_000 + b"\nb: [" + b"*a, " * 20_000 + b"]", "4 MiB"),
+        (b"a: &a " + b"x" * 500_000 + b"\nb: [" + b"{*a : 1}, " * 9 + b"]", "4 MiB"),
         (
             b"a0: &a0 [x]\n" + b"".join(b"a%d: &a%d [%s]\n" % (n + 1, n + 1, b"*a%d," % n * 9) for n in range(9)),
             "expands",
@@ -198,7 +200,17 @@ def test_a_mistake_is_refused_by_its_cause(configs, old, new, field, cause):
         (b"# nothing\n", "is empty"),
         (b"a: 1\n---\nb: 2\n", "another document"),
     ],
-    ids=["deep", "endless", "circular", "alias bomb", "cp1252", "empty", "two documents"],
+    ids=[
+        "deep",
+        "endless",
+        "circular",
+        "aliased value",
+        "aliased key",
+        "alias bomb",
+        "cp1252",
+        "empty",
+        "two documents",
+    ],
 )
 def test_a_file_past_the_limits_is_refused(content, cause):
     with pytest.raises(InvalidInput, match=cause):

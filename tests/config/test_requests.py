@@ -1,11 +1,14 @@
 """Typed inputs, from the form or the adapter's variables to the trainer's command line."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
 from tests.support.lab import BUCKET, COMMIT, IMAGE, POINTER
 from trainops.config.problems import InvalidInput
+from trainops.core.occasion import Occasion
+from trainops.core.request import Owner
 from trainops.steps.foreground import Foreground
 from trainops.steps.upload import upload_config
 
@@ -123,3 +126,23 @@ def test_a_launch_file_is_never_overwritten(lab):
         Foreground(lab.deployment, other).run()
     assert lab.cloud.path(uri).read_bytes() == (lab.configs / "launch/vertex_ai_l4.yaml").read_bytes()
     assert (lab.jobs(), lab.journal(other.key).state) == ([], "failed")
+
+
+@pytest.mark.parametrize("field", ["config_overrides_path", "launch_config_path"])
+@pytest.mark.parametrize("name", ["file", "folder/secret.yaml", "launch/folder/absent.yaml", "../../secret.yaml"])
+def test_a_path_in_the_form_cannot_lead_out_of_configs(lab, field, name):
+    (secret := lab.folder / "secret.yaml").write_text("not for the form")
+    for kind in ("overrides", "launch"):
+        (lab.configs / kind / "file").symlink_to(secret)
+        (lab.configs / kind / "folder").symlink_to(lab.folder)
+    occasion = Occasion("manual", Owner(kind="airflow", dag_id="w", run_id="x"), datetime.now(UTC))
+    assert "inside the configs folder" in refusal(lab, occasion=occasion, **{field: name})[field]
+
+
+def test_links_that_stay_inside_a_linked_configs_folder_are_followed(lab):
+    """As git-sync and Kubernetes lay files out."""
+    lab.workload("w")
+    (lab.configs / "overrides/linked.txt").symlink_to("small.txt")
+    lab.configs.symlink_to(lab.configs.rename(lab.folder / "checkout"))
+    occasion = Occasion("manual", Owner(kind="airflow", dag_id="w", run_id="x"), datetime.now(UTC))
+    assert lab.journal(lab.accept("w", occasion, config_overrides_path="linked.txt").key).request.typed_overrides

@@ -1,6 +1,7 @@
 """What can befall one run. test_guarantees.py plays all of these at once, on one Airflow."""
 
 import json
+import shutil
 
 from tests.support.lab import BUCKET, COMMIT, IMAGE, L4
 from tests.support.stage import Run
@@ -265,6 +266,27 @@ def worker_dies_while_sending_an_alert(stage):
     assert run.task("submit")["try_number"] == 2
     run.finish_training()
     assert (run.outcome(), alerts(stage, "(mortal)")) == ("success", ["mortal (mortal) fell back to a100"])
+
+
+@story
+def newest_snapshot_cut_short(stage):
+    run = stage.start("plain", "truncated").deferred()
+    newest = max(stage.cloud.path(f"{stage.root}/requests/{run.key}/journal").iterdir())
+    newest.write_bytes(newest.read_bytes()[:100])
+    run.until(lambda: max(newest.parent.iterdir()) != newest, "the reaper's repair")
+    ends_green_on_its_one_job(run)
+
+
+@story
+def journal_deleted(stage):
+    run = stage.start("plain", "forgotten").deferred()
+    shutil.rmtree(stage.cloud.path(f"{stage.root}/requests/{run.key}"))
+    run.until(lambda: alerts(stage, run.key), "the reaper's alert")
+    assert (alerts(stage, run.key), run.states) == ([f"The stored state of {run.key} is damaged"], ["RUNNING"])
+    run.mark("wait", "failed")
+    assert run.outcome() == "failed"
+    run.until(lambda: run.states == ["CANCELLED"], "its job to stop")
+    run.until(lambda: not stage.cloud.path(f"{stage.root}/locks/{run.name}").exists(), "the reaper to free its lock")
 
 
 @story

@@ -14,7 +14,7 @@ from trainops.steps.tick import Allowance, Tick
 from trainops.steps.upload import upload_config
 from trainops.steps.validate import accept, propose
 from trainops.steps.verify import verify
-from trainops.steps.watch import Watch
+from trainops.steps.watch import Watch, waiting_line
 
 HOME = Home(deployment="sim", storage="gs://simulated")
 MINUTE = timedelta(minutes=1)
@@ -128,7 +128,7 @@ class Run:
 
     def _wakes(self, watch, deployment):
         tick = Tick(deployment, Allowance(), interval=4)
-        if watch.still_in_line(tick):
+        if watch.still_in_line(waiting_line(tick), self.world.now):
             return False
         if watch.is_calm({site: tick.fleet(site) for site in sorted(watch.sites)}, self.world.now):
             return False

@@ -271,7 +271,7 @@ class World:
                 actor.run()
             self._work_off()
         if self.referee.damaged:
-            self.the_reaper_sweeps()  # A lock of a revision that was rolled back goes a sweep after its request.
+            self.the_reaper_sweeps()  # A lock of a revision that was rolled back may go a sweep after its request.
         self.referee.at_rest()
 
     def _work_off(self):

@@ -1,7 +1,8 @@
+import re
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from trainops.config.trainer import Checkpoints
@@ -71,3 +72,36 @@ def test_a_field_is_found_through_objects_lists_and_dotted_keys():
     for absent in ("log.2.eval.loss", "log.first", "log.0.eval"):
         with pytest.raises(LookupError):
             dig(document, absent)
+
+
+def plain_pattern(template, step):
+    """The same meaning, with nothing done about backtracking."""
+    number = r"(?<!\d)(?P<step>\d{1,18})(?!\d)" if step is None else rf"(?<!\d)0*{step}(?!\d)"
+    pieces = {"**/": "(?:.*?/)??", "**": ".*", "*": "[^/]*", "{step}": number}
+    parts = re.split(r"((?<![^/])\*\*/|\*\*|\*|\{step\})", re.sub(r"\*{3,}", "**", template))
+    first, found, rest = "".join(pieces.get(part, re.escape(part)) for part in parts).partition(number)
+    return re.compile(f"(?:{first}{found}{rest.replace(number, '(?P=step)') if step is None else rest})(?:/.*)?")
+
+
+@given(
+    template=st.lists(st.sampled_from(["a", "b", "/", "*", "**", "/**/", "{step}"]), min_size=1, max_size=8).map(
+        "".join
+    ),
+    paths=st.lists(st.text("ab/12", max_size=12), min_size=30, max_size=30),
+    fillers=st.lists(st.text("ab/1", max_size=3), min_size=24, max_size=24),
+    step=st.sampled_from([None, 1]),
+)
+@settings(max_examples=300)
+def test_a_pattern_matches_what_plain_backtracking_would(template, paths, fillers, step):
+    assume("***" not in template)
+    filler = iter(fillers)
+    likely = [re.sub(r"\*+", lambda _: next(filler), template).replace("{step}", "1") for _ in range(2)]
+    for path in (*paths, *likely):
+        assert bool(path_pattern(template, step).fullmatch(path)) == bool(plain_pattern(template, step).fullmatch(path))
+
+
+@pytest.mark.parametrize("piece", ["**/", "**/a/", "**a", "*a", "a**/", "**/*a*/", "**/{step}a/"])
+def test_many_wildcards_do_not_multiply_the_work(piece):
+    """With plain backtracking this would not end."""
+    pattern = path_pattern(f"{piece * 30}z")
+    assert not any(map(pattern.fullmatch, ("a/" * 400, "a" * 800, "1a/" * 300)))

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
-from itertools import chain, takewhile
+from itertools import product, takewhile
 from typing import Literal
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -60,9 +60,9 @@ class Schedule(Section):
             in_month = _wall_clock_ticks(self.cron, month // 12, month % 12 + 1)
             yield from (tick.replace(tzinfo=zone) for tick in in_month if first <= tick.date() <= last)
 
-    def days(self, first: date, last: date) -> list[date]:
+    def days(self, first: date, last: date) -> tuple[date, ...]:
         """The date of each of `ticks`, at a small part of the cost."""
-        days = [*chain.from_iterable(_days_of_ticks(self.cron, year) for year in range(first.year, last.year + 1))]
+        days = _days_of_ticks(self.cron, first.year, last.year)
         return days[bisect_left(days, first) : bisect_right(days, last)]
 
     def logical_dates(self, first: date, last: date) -> list[datetime]:
@@ -128,9 +128,10 @@ def _wall_clock_ticks(cron: str, year: int, month: int) -> tuple[datetime, ...]:
     return tuple(takewhile(lambda tick: (tick.year, tick.month) == (year, month), ticks))
 
 
-@lru_cache(maxsize=256)
-def _days_of_ticks(cron: str, year: int) -> tuple[date, ...]:
-    return tuple(tick.date() for month in range(1, 13) for tick in _wall_clock_ticks(cron, year, month))
+@lru_cache(maxsize=64)
+def _days_of_ticks(cron: str, first_year: int, last_year: int) -> tuple[date, ...]:
+    months = product(range(first_year, last_year + 1), range(1, 13))
+    return tuple(tick.date() for year, month in months for tick in _wall_clock_ticks(cron, year, month))
 
 
 def readings(tick: datetime) -> list[datetime]:

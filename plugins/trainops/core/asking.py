@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from trainops.core.occasion import Identity, Occasion, identify, names_the_run
 from trainops.core.pinning import (
     ADAPTER_REQUIRED,
     choose_tiers,
+    for_another_date,
     pin_submission,
     pin_workload,
     source_of,
@@ -35,9 +36,13 @@ class Asked:
     typed: Typed
     occasion: Occasion
     identity: Identity
+    pinned: dict[tuple[str, str], Request] = field(default_factory=dict, compare=False)
+    """By image. The dates of a backfill share it, and differ in nothing but their identity."""
 
     def pin(self, image: tuple[str, str]) -> Request:
-        return pin_workload(self.project, self.file, self.typed, self.identity, self.occasion, image)
+        if image not in self.pinned:
+            self.pinned[image] = pin_workload(self.project, self.file, self.typed, self.identity, self.occasion, image)
+        return for_another_date(self.pinned[image], self.file, self.identity)
 
     def is_file_of(self, request: Request) -> bool:
         """Whether the request came from this workload file, as far as its journal says."""

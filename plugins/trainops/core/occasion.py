@@ -151,7 +151,7 @@ def _place_in_line(file: WorkloadFile, run_id: str, night: date, last: Milestone
     if last:
         previous_target += last.target_steps - steps * len(schedule.days(first, last.night))
     if not earlier and last and last.night < night:
-        earlier = [last.night]  # first_date has been moved past it.
+        earlier = (last.night,)  # first_date has been moved past it.
     if not earlier or previous_target <= 0:
         return max(1, previous_target + steps), None
     midnight = datetime.combine(earlier[-1], time(), schedule.zone)

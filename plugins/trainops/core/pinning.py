@@ -115,13 +115,10 @@ def pin_workload(
     package = _package(project, file, image[0])
     return _pin(
         project,
-        key=identity.key,
+        **_of_the_date(identity),
         workload=file.name,
         workload_file=source_of(project, file),
-        night=identity.night,
         occasion=occasion.kind,
-        run_id=identity.run_id,
-        attempt_id=identity.attempt_id,
         experiment=inputs.experiment or workload.experiment,
         display_name=inputs.display_name,
         image_uri=image[0],
@@ -135,11 +132,9 @@ def pin_workload(
         resume_from=inputs.resume_from or ("latest" if workload.continuing or workload.evaluate else None),
         # In a backfill, a date that never ran starts fresh.
         needs_checkpoint=workload.evaluate or (inputs.resume_from == "latest" and occasion.kind != "backfill"),
-        turn=identity.turn,
         overrides=file.overrides,
         typed_overrides=overrides,
         tiers=choose_tiers(project, file, typed),
-        finish_by=identity.finish_by,
         trainer=file.trainer,
         tensorboard=workload.after_verify and workload.after_verify.tensorboard,
         rules=workload.verify,
@@ -157,6 +152,16 @@ def pin_workload(
             }
         ),
     )
+
+
+def for_another_date(request: Request, file: WorkloadFile, identity: Identity) -> Request:
+    """What `pin_workload` would give for the same files and inputs, without reading and checking them again."""
+    target = identity.target_steps if file.workload.continuing else request.target_steps
+    return request.but(**_of_the_date(identity), target_steps=target)
+
+
+def _of_the_date(identity: Identity) -> dict[str, object]:
+    return {name: getattr(identity, name) for name in ("key", "night", "run_id", "attempt_id", "turn", "finish_by")}
 
 
 def source_of(project: Project, file: WorkloadFile) -> WorkloadSource:

@@ -15,7 +15,8 @@ from trainops.config.project import Project
 from trainops.config.values import is_blank
 from trainops.core.alerts import Alert
 from trainops.core.asking import ask_for_workload
-from trainops.core.journal import Journal
+from trainops.core.console import job_id
+from trainops.core.journal import DamagedJournal, Journal
 from trainops.core.narration import failure_report
 from trainops.core.preview import first_attempts
 from trainops.core.providers import job_body
@@ -27,7 +28,9 @@ from trainops.orchestration.runs import DRY_RUN_XCOM, AirflowRuns, occasion_of, 
 from trainops.orchestration.starting import event_inputs
 from trainops.steps.cleanup import clean_up, explain_failure
 from trainops.steps.deployment import Deployment, Ticket
+from trainops.steps.lost import cancel_by_label
 from trainops.steps.outbox import Outbox
+from trainops.steps.pace import recent_sites
 from trainops.steps.supervisor import Standing, Supervisor
 from trainops.steps.upload import upload_config
 from trainops.steps.validate import Proposal, accept, as_first_run, propose_reattaching, propose_workload
@@ -191,7 +194,17 @@ class CleanupOperator(SupervisingOperator):
     def resume(self, context: Context, event: dict[str, Any] | None = None, failures: int = 0) -> None:
         validate: Any = self.dag.get_task(self.validate_task_id)
         with validate.alerting_on_last_try(context):
-            super().resume(context, event, failures)
+            try:
+                super().resume(context, event, failures)
+            except DamagedJournal as error:
+                self._stop_by_label(self.ticket(context), error)
+
+    def _stop_by_label(self, ticket: Ticket, error: DamagedJournal) -> None:
+        """The reaper frees the lock and slot once the jobs have stopped."""
+        deployment = self.deployment(ticket.home)
+        jobs, unsearched = cancel_by_label(deployment, ticket.key, recent_sites(deployment))
+        cancelled = [f"Cancelled job {job_id(job.name)}, which has this request's label." for _, job in jobs]
+        self.fail("\n".join([str(error), *cancelled, *unsearched]))
 
     def act(self, context: Context, deployment: Deployment, ticket: Ticket) -> Standing:
         why = "Its Airflow run ended before training had."

@@ -21,7 +21,7 @@ from trainops.steps.backoff import backoff_seconds
 from trainops.steps.deployment import Deployment, poll_seconds
 from trainops.steps.observe import Fleet
 from trainops.steps.tick import Allowance, Tick, Unanswered
-from trainops.steps.watch import Wake, Watch
+from trainops.steps.watch import Wake, Watch, waiting_line
 
 JOBS_PER_PAGE = 100
 THREADS = 10
@@ -156,7 +156,8 @@ class Poller:
         """Checks all who wait for admission in one call of one thread, and looks only at those who may have moved."""
 
         def moved() -> list[Subscription]:
-            return [subscription for subscription in in_line if not subscription.watch.still_in_line(tick)]
+            line, now = waiting_line(tick), tick.deployment.now()
+            return [subscription for subscription in in_line if not subscription.watch.still_in_line(line, now)]
 
         for subscription in in_line:
             subscription.busy = True

@@ -1,5 +1,6 @@
 """The reaper's part in damaged state: it repairs what it can prove, and reports the rest to a person."""
 
+from collections import defaultdict
 from contextlib import suppress
 
 from trainops.core.console import job_id
@@ -7,7 +8,16 @@ from trainops.core.journal import Journal
 from trainops.core.objects import StoredObject
 from trainops.steps.deployment import Deployment
 from trainops.steps.findings import Finding, Sweep
-from trainops.steps.gate import Gate, has_lapsed, has_lost_its_holder, held_objects, holder_of, is_slot, lock_uri
+from trainops.steps.gate import (
+    Gate,
+    has_lapsed,
+    has_lost_its_holder,
+    held_objects,
+    holder_of,
+    is_slot,
+    lock_uri,
+    release,
+)
 from trainops.steps.index import Live, mark_live
 from trainops.steps.lost import FoundJob, JournalIsBack, cancel_jobs, free_by_key
 from trainops.steps.order import Runs
@@ -20,6 +30,8 @@ class Repairer:
     def __init__(self, deployment: Deployment, runs: Runs | None, result: Sweep, *, dry_run: bool) -> None:
         self.deployment, self.runs, self.result, self.dry_run = deployment, runs, result, dry_run
         self.held: list[StoredObject] = []
+        self.by_holder: dict[str, list[tuple[int, StoredObject]]] = defaultdict(list)
+        """By key, what a request holds, each with the revision that took it."""
         self.with_lock: set[str] = set()
         self.with_slot: set[str] = set()
 
@@ -33,6 +45,7 @@ class Repairer:
         for stored in self.held:
             if not (holder := holder_of(stored)):
                 continue
+            self.by_holder[holder.key].append((holder.revision, stored))
             if stored.uri == lock_uri(deployment, holder.key.partition("/")[0]):
                 self.with_lock.add(holder.key)
             elif is_slot(deployment, stored):
@@ -48,7 +61,13 @@ class Repairer:
             return
         if not live or live.marker_damaged:
             mark_live(self.deployment, journal)
-        holds_all = key in self.with_lock and (key in self.with_slot or not journal.request.gpu_slots)
+        # The gate was read before the journal, so a later revision there is one that a rollback has taken away.
+        rolled_back = [stored for revision, stored in self.by_holder[key] if revision > journal.revision]
+        for stored in rolled_back:
+            release(self.deployment, stored)
+        holds_all = (
+            not rolled_back and key in self.with_lock and (key in self.with_slot or not journal.request.gpu_slots)
+        )
         if is_past_the_gate(journal) and not holds_all and Gate(self.deployment, journal).reclaim():
             self.result.note(key, "repair", "It had lost its run's lock or its GPU slot.")
 

@@ -71,12 +71,12 @@ class Watch:
         """Whether the last look found it waiting for admission."""
         return bool(self._in_line_until)
 
-    def still_in_line(self, tick: Tick) -> bool:
+    def still_in_line(self, line: WaitingLine, now: datetime) -> bool:
         """Whether a look would find it waiting as before. Costs no call of its own. Raises Unanswered."""
-        if not (self._journal and self._in_line_until and tick.deployment.now() < self._in_line_until):
+        if not (self._journal and self._in_line_until and now < self._in_line_until):
             return False
         try:
-            return _line(tick).blocks(self._journal) == self.was_blocked
+            return line.blocks(self._journal) == self.was_blocked
         except Unanswered:
             raise
         except Exception:  # The look meets the error itself, and reports it.
@@ -140,7 +140,7 @@ class Watch:
             self._progress = probe(deployment, journal, decision.attempt)
             decision = decide(journal, replace(seen, progress=self._progress), self._progress.checked_at)
         if isinstance(decision, Admit):
-            was_blocked, self.was_blocked = self.was_blocked, _line(view.tick).blocks(journal)
+            was_blocked, self.was_blocked = self.was_blocked, waiting_line(view.tick).blocks(journal)
             if was_blocked and not self.was_blocked:
                 return True
             self._in_line_until = None if self.sites else decision.until
@@ -172,7 +172,7 @@ class Watch:
         return journal
 
 
-def _line(tick: Tick) -> WaitingLine:
+def waiting_line(tick: Tick) -> WaitingLine:
     return tick.once("line", lambda: WaitingLine(_View(tick).deployment))
 
 
