@@ -111,6 +111,11 @@ def test_cancel_keeps_a_damaged_journal_and_lets_the_request_be_sent_again(bench
     assert trains_to_the_end(bench)
 
 
+def test_cancel_finds_a_run_that_the_bucket_has_forgotten(bench):
+    damaged(bench, delete_everything)
+    assert (bench.lab.cli("cancel", "run").returncode, bench.lab.states()) == (0, ["CANCELLED"])
+
+
 def test_cancel_of_a_key_that_never_existed_says_so(bench):
     missing = bench.lab.cli("cancel", "run/other/auto")
     assert (missing.returncode, bench.lab.states()) == (2, ["RUNNING"])

@@ -90,6 +90,15 @@ def test_a_trainer_that_is_told_to_stop_keeps_its_checkpoints(bench, rules, how,
     assert (reasons(bench.journal(ticket))[0] == "preempted") == spot
 
 
+def test_a_job_that_stopped_short_before_it_was_adopted_is_judged_too(bench):
+    bench.workload(verify=BY_CHECKPOINT, ladder=SPOT)
+    bench.stage(faults=[{"call": "vertex.create", "drop": True, "when": "after"}], list_lag=3600)
+    assert not bench.step(ticket := bench.accept()).journal.attempts[0].job
+    bench.checkpoint(bench.jobs[0], 2), bench.succeed(bench.jobs[0])
+    bench.stage()
+    assert next_attempt(bench, ticket).resume.step == 2
+
+
 def test_a_trainer_that_stopped_short_with_a_loss_of_nan_is_not_resumed_from(bench):
     bench.workload(verify=BY_CHECKPOINT | {"metrics": [{"file": "m.json", "field": "loss"}]})
     ticket = bench.training()

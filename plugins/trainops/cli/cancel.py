@@ -1,6 +1,7 @@
 """`trainops cancel`."""
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,6 +24,7 @@ from trainops.config.problems import invalid
 if TYPE_CHECKING:
     from trainops.config.project import Project
     from trainops.core.journal import Journal
+    from trainops.core.request import Site
     from trainops.steps.deployment import Deployment
     from trainops.steps.lookup import Target
 
@@ -41,17 +43,20 @@ def cancel(
     from trainops.core.release.standing import unfinished
     from trainops.steps.cancel import cancel_request
     from trainops.steps.lookup import one_key
+    from trainops.steps.pace import recent_sites
+    from trainops.steps.sites import configured_sites
 
     with reported_errors(as_json):
         wanted, project = parse_target(target), Project()
         deployment = connect(project)
+        sites = cache(lambda: configured_sites(project) | recent_sites(deployment))
         try:
-            found = deployment.find_readable(key := one_key(deployment, wanted))
+            found = deployment.find_readable(key := one_key(deployment, wanted, sites))
         except CloudError:
             say("Nothing was cancelled. Repeat the command, or cancel the job in the console.")
             raise
         if not found:
-            _cancel_lost(project, deployment, wanted, key, as_json)
+            _cancel_lost(deployment, wanted, key, sites(), as_json)
             return
         _refuse_another_files_request(project, Path(target.strip()), found)
         why = f"Stopped with `trainops cancel`. {printable(reason)[:1000]}".strip()
@@ -88,13 +93,11 @@ def _refuse_another_files_request(project: "Project", path: Path, found: "Journa
         raise invalid(str(path), "", f"{found.key} came from another file, {pinned.path}; give its key to cancel it")
 
 
-def _cancel_lost(project: "Project", deployment: "Deployment", wanted: "Target", key: str, as_json: bool) -> None:
+def _cancel_lost(deployment: "Deployment", wanted: "Target", key: str, sites: "set[Site]", as_json: bool) -> None:
     from trainops.steps.cancel import cancel_without_a_journal
-    from trainops.steps.pace import recent_sites
-    from trainops.steps.sites import configured_sites
 
     with supervising(key, as_json, cancelling=True):
-        done = cancel_without_a_journal(deployment, key, configured_sites(project) | recent_sites(deployment))
+        done = cancel_without_a_journal(deployment, key, sites)
     if not done:
         raise wanted.not_found(deployment)
     if as_json:

@@ -29,10 +29,12 @@ def look(
     seen = observe(deployment, journal, fleet, also)
     if not (journal.request.image_uri and journal.request.rules):
         return seen
-    attempts = {attempt.job: attempt for attempt in journal.unended}
+    # An intent whose create gave no answer knows its job only by the label.
+    attempts = {attempt.job or attempt.label: attempt for attempt in journal.unended}
 
     def judged(job: JobStatus) -> JobStatus:
-        if job.phase is not Phase.SUCCEEDED or not (attempt := attempts.get(job.name)):
+        attempt = attempts.get(job.name) or attempts.get(job.attempt_label)
+        if job.phase is not Phase.SUCCEEDED or not attempt:
             return job
         ran = replace(job, wrote_output=True)
         if attempt.cancel:

@@ -1,16 +1,19 @@
 """Finds the requests that a person means, and how they really stand. Changes nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 
+from trainops.cloud.protocols import CloudError
 from trainops.config.problems import InvalidInput, Problem, invalid, quoted
 from trainops.config.values import check_identifier
 from trainops.core.decide import decide
 from trainops.core.decisions import Write
 from trainops.core.journal import Journal
 from trainops.core.observation import Seen
-from trainops.core.request import Site
+from trainops.core.request import Site, request_label
 from trainops.steps.deployment import Deployment
 from trainops.steps.finished import look
 from trainops.steps.index import history, live_requests, run_line
@@ -37,12 +40,11 @@ class Target:
     def is_name(self) -> bool:
         return "/" not in self.text
 
+    def covers(self, key: str) -> bool:
+        return f"{key}/".startswith(f"{self.text}/")
+
     def live_keys(self, deployment: Deployment) -> list[str]:
-        return [
-            live.key
-            for live in live_requests(deployment)
-            if live.workload == self.text or f"{live.key}/".startswith(f"{self.text}/")
-        ]
+        return [live.key for live in live_requests(deployment) if live.workload == self.text or self.covers(live.key)]
 
     def not_found(self, deployment: Deployment) -> InvalidInput:
         where = f"in the deployment {deployment.home.deployment}"
@@ -58,15 +60,31 @@ def one_request(deployment: Deployment, target: Target) -> Journal:
     raise target.not_found(deployment)
 
 
-def one_key(deployment: Deployment, target: Target) -> str:
-    """The target's only live request or, if none is live, its newest. Never guesses among several."""
+def one_key(deployment: Deployment, target: Target, sites: Callable[[], Iterable[Site]] = tuple) -> str:
+    """The target's only live request or, if none is live, its newest. Never guesses among several.
+
+    With `sites`, a request also counts as live if the bucket has forgotten it and it has a job at one of them.
+    """
     keys = [target.text] if target.text.count("/") == 2 else target.live_keys(deployment)
+    keys = keys or sorted(filter(target.covers, _keys_of_unmarked_jobs(deployment, sites())))
     if len(keys) > 1:
         why = Problem("", "", f"{target.text} has {len(keys)} live requests; name one of them:")
         raise InvalidInput(why, *(Problem("", "", f"  {key}") for key in keys))
     if keys := keys or _newest_closed(deployment, target):
         return keys[0]
     raise target.not_found(deployment)
+
+
+def _keys_of_unmarked_jobs(deployment: Deployment, sites: Iterable[Site]) -> set[str]:
+    marked = cache(lambda: {request_label(deployment.home, live.key) for live in live_requests(deployment)})
+    keys = set()
+    for site in sites:
+        with suppress(CloudError):
+            unmarked = (
+                jobs for label, jobs in Fleet.list(deployment, site).by_request.items() if label not in marked()
+            )
+            keys |= {deployment.cloud.backend(site).observe(jobs[0].name).request_key for jobs in unmarked}
+    return keys
 
 
 def _newest_closed(deployment: Deployment, target: Target) -> list[str]:

@@ -13,7 +13,7 @@ from trainops.core.decide import decide
 from trainops.core.decisions import Cancel, Finish, Probe, Write
 from trainops.core.journal import DamagedJournal, Journal
 from trainops.core.narration import awaited, said
-from trainops.core.observation import Phase, Seen
+from trainops.core.observation import MAYBE_ALIVE, Phase, Seen
 from trainops.core.reasons import Reason
 from trainops.core.request import Site, request_label
 from trainops.steps.admission import free_abandoned
@@ -158,10 +158,10 @@ class Reaper:
         }
         for label, (site, name) in strays.items():
             with self.result.trying(name, "read"):
-                key = self.deployment.cloud.backend(site).observe(name).request_key
-                if self._label(key) == label:
-                    self._visit(key)
-                else:
+                job = self.deployment.cloud.backend(site).observe(name)
+                if self._label(job.request_key) == label:
+                    self._visit(job.request_key)
+                elif job.phase in MAYBE_ALIVE:
                     why = "It has this deployment's label, and names no request. Cancel it in the console."
                     self._repairer.needs_a_person(name, why)
 
