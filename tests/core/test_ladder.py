@@ -230,6 +230,24 @@ def test_when_every_tier_keeps_failing_the_request_fails_soon_and_says_so(tiers,
     assert "Every tier keeps failing before it gives a machine" in failure_report(journal)
 
 
+def test_a_job_that_waits_long_after_an_incident_does_not_keep_the_other_tiers_from_being_asked():
+    incident = [fails_to_start(INTERNAL)] * 4
+    journal = night(request(waits=(20, None)), l4=[*incident, PENDING], flex=[*incident, runs()]).run()
+    assert journal.winner.tier == "flex"
+
+
+def test_nothing_makes_way_for_a_faster_tier_that_keeps_failing():
+    journal = night(request(finish_by=480), l4=runs(after=300), a100=NO_RESERVATION).run()
+    assert story(journal)[0] == "l4 0 succeeded"
+
+
+def test_an_image_that_does_not_exist_is_asked_for_in_no_other_region():
+    l4, flex, a100 = (pinned := request()).tiers
+    elsewhere = a100.but(launch=a100.launch.model_copy(update={"region": "europe-west4"}))
+    simulation = night(pinned.but(tiers=(l4, flex, elsewhere)), l4=Refusal(3, "Image acme/typo was not found."))
+    assert story(simulation.run()) == ["l4 0 refused"]
+
+
 def test_a_permission_that_one_tier_lacks_closes_only_those_that_run_as_it_does():
     pinned = request()
     l4, flex, a100 = pinned.tiers

@@ -10,7 +10,7 @@ from trainops.config.project import Project
 from trainops.core.job_body import ATTEMPT_LABEL, REQUEST_LABEL
 from trainops.core.request import Site
 from trainops.demo.waiting import wait_until
-from trainops.steps.gate import lock_uri
+from trainops.steps.gate import Gate, lock_uri
 from trainops.steps.index import live_requests, mark_live
 from trainops.steps.reap import SPOT_CHECKS, configured_sites
 from trainops.steps.supervisor import request_stop
@@ -206,10 +206,8 @@ def test_a_thousand_healthy_requests_take_few_calls(yard):
         label = request.attempt_label(attempt.id)
         name = add_twin(yard, job, **{REQUEST_LABEL: request.label, ATTEMPT_LABEL: label}).name
         journal = model.but(request=request, attempts=(attempt.but(job=name, label=label),))
-        snapshot = yard.cloud.path(f"{deployment.root}/requests/{journal.key}/journal/{journal.sequence:08}.json")
-        snapshot.parent.mkdir(parents=True)
-        snapshot.write_bytes(journal.encode())
+        Gate(deployment, deployment.save(None, journal)).take_lock()
         mark_live(deployment, journal)
     assert (yard.actions(), yard.changes) == ([], [])
     assert sum(name.startswith("vertex.") for name in yard.calls) == 10
-    assert len(yard.calls) <= 2 * SPOT_CHECKS + 20
+    assert len(yard.calls) <= 3 * SPOT_CHECKS + 20

@@ -53,8 +53,8 @@ class Killer:
 def progress(snapshot):
     """The same for an intent and for the one that replaces it, or no create would ever be reached."""
     release = json.loads(snapshot.read_bytes())["release"]
-    filled = [(name, bool(value)) for effect in release["effects"][-1:] for name, value in effect.items()]
-    return (*(name for name, is_set in filled if is_set and name != "number"), *release["outcomes"])
+    filled = [(name, bool(value)) for effect in release.get("effects", [])[-1:] for name, value in effect.items()]
+    return (*(name for name, is_set in filled if is_set and name != "number"), *release.get("outcomes", ()))
 
 
 def live_through(bench, killer, step, call):

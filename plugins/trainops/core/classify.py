@@ -35,6 +35,7 @@ _NOT_OFFERED = re.compile(
 # SIGTERM, and the SIGKILL that follows it. A kill for memory is reported in other words.
 _SIGNALLED = re.compile(rf"{_EXITED}\D{{0,6}}(?:143|15|137|9)\b", re.IGNORECASE)
 _OF_THE_REQUEST = re.compile(r"\b(?:bucket|image)\b", re.IGNORECASE)
+_NO_IMAGE = re.compile(r"InvalidImageName|image.{0,1000}(?:not found|not exist|manifest unknown)", re.IGNORECASE)
 _HARDWARE = re.compile(
     r"(?-i:\bX(?:id|ID)\b)|\bhost[ _-]?(?:error|event|failure|maintenance)|\bmaintenance event"
     r"|\bhardware (?:error|failure|fault)|uncorrectable ECC|fallen off the bus",
@@ -85,6 +86,11 @@ def classify_refusal(code: int, message: str) -> Reason:
     if code == RESOURCE_EXHAUSTED or "Quota exceeded for quota metric" in message:
         return Reason.RATE_LIMIT
     return Reason.PERMISSION if code in (PERMISSION_DENIED, UNAUTHENTICATED) else Reason.REFUSED
+
+
+def would_meet_every_tier(refusal: Ending) -> bool:
+    """Whether a refusal says that the image does not exist."""
+    return refusal.reason is Reason.REFUSED and bool(_NO_IMAGE.search(refusal.message))
 
 
 def would_meet_other_hardware(refusal: Ending) -> bool:

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from itertools import pairwise, takewhile
 
-from trainops.core.classify import failed_to_start, would_meet_other_hardware
+from trainops.core.classify import failed_to_start, would_meet_every_tier, would_meet_other_hardware
 from trainops.core.cost import affordable, can_share, committed, is_of_use, spent
 from trainops.core.deadlines import STARTUP, last_start, opening_time, time_needed, time_trained
 from trainops.core.decisions import Create, Wait, Write
@@ -144,8 +144,10 @@ class Climb:
         return bool(attempt.end and attempt.end.reason in reasons and attempt.end.at >= self.ladder.waits_from)
 
     def _wait_ends(self, tier: Tier, wait: timedelta | None = None) -> datetime | None:
-        # A tier whose creates never get through has its wait too.
-        asked = self._asked(tier) or self.attempts[tier.name]
+        asked, attempts = self._asked(tier), self.attempts[tier.name]
+        # A tier whose creates never get through has its wait too. One lost create may only be a worker that died.
+        if not asked and (len(attempts) > 1 or any(attempt in self.unseen for attempt in attempts)):
+            asked = attempts
         if not asked:
             return None
         start = max(asked[0].intended_at, self.ladder.waits_from)
@@ -174,7 +176,8 @@ class Climb:
         """The tiers that would make the night late by winning, while another could still save it."""
         starts = {tier.name: start for tier in usable if (start := last_start(self.journal, tier, self.now))}
         past = [name for name, start in starts.items() if self._has_come(start + STARTUP)]
-        lost = {*past, *(tier.name for tier in short_of_quota(self.journal, self.seen))}
+        unlikely = (*short_of_quota(self.journal, self.seen), *filter(self._keeps_failing, usable))
+        lost = {*past, *(tier.name for tier in unlikely)}
         return past if starts.keys() - lost and not self.ladder.behind_own_since else []
 
     def _timeout(self, tier: Tier, used_usd: float) -> timedelta:
@@ -211,12 +214,18 @@ class Climb:
         failing = [tier for tier in usable if not self._has_no_quota(tier)]
         if not failing:
             return self._stop(Reason.OUT_OF_LADDER, "No tier has quota.")
-        if not all(map(self._keeps_failing, failing)):
+        if not all(map(self._keeps_failing, failing)) or any(map(self._outlasts_the_failures, self.journal.unended)):
             return None
         endings = [a.end for tier in usable for a in self._asked(tier)[-1:] if a.end]
         reasons = {_AS_A_FAILURE.get(each.reason, Reason.OUT_OF_LADDER) for each in endings}
         message = f"Every tier keeps failing before it gives a machine. {endings[-1].message if endings else ''}"
         return self._stop(reasons.pop() if len(reasons) == 1 else Reason.OUT_OF_LADDER, message.strip())
+
+    def _outlasts_the_failures(self, attempt: Attempt) -> bool:
+        """Whether a job has waited so much longer than its tier's failed ones did that the fault seems to be over."""
+        lasted = (a.end.at - a.intended_at for a in self.attempts.get(attempt.tier, [])[-FAILED_STARTS:] if a.end)
+        wait = self.request.tier(attempt.tier).wait or DEFAULT_WAIT
+        return self._has_come(attempt.intended_at + max(lasted, default=timedelta()) + wait)
 
     def _has_no_quota(self, tier: Tier) -> bool:
         """Whether its latest refusal cannot be put down to a job of ours, not even to one that lists do not show."""
@@ -262,11 +271,14 @@ class Climb:
 def closed_tiers(journal: Journal) -> dict[str, Ending]:
     """The tiers that this revision asks no more, each with the ending that closed it.
 
-    A refusal that is not about hardware also closes the tiers with the same access, unless one of them got past it.
+    An image that does not exist closes them all. Any other refusal that is not about hardware also closes the tiers
+    with the same access, unless one of them got past it.
     """
     request = journal.request
     closed = {a.tier: a.end for a in journal.current if a.end and a.end.reason in CLOSING and not failed_to_start(a)}
     for name, refusal in list(closed.items()):
+        if refusal.reason in TIER_REFUSALS and would_meet_every_tier(refusal):
+            return dict.fromkeys((tier.name for tier in request.tiers), refusal) | closed
         if refusal.reason in TIER_REFUSALS and would_meet_other_hardware(refusal):
             access = request.tier(name).launch.access
             alike = [tier.name for tier in request.tiers if tier.launch.access == access and tier.name not in closed]

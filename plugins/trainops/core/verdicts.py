@@ -102,7 +102,8 @@ def could_not_finish(journal: Journal, attempt: Attempt) -> bool:
 
     The next attempt then starts from an earlier checkpoint.
     """
-    return attempt.reason is Reason.TRAINER_FAILED and journal.resumed_at_target(attempt)
+    asks_again = journal.request.retry_after is not None
+    return asks_again and attempt.reason is Reason.TRAINER_FAILED and journal.resumed_at_target(attempt)
 
 
 def _climb_again(journal: Journal, now: datetime) -> Journal:
