@@ -4,9 +4,11 @@ from datetime import timedelta
 import google_crc32c
 import pytest
 
+from tests.pipelines.support import pipeline_workload, playing
 from tests.support.stage import leave_result
 from trainops.core.request import Site
 from trainops.steps import retention
+from trainops.steps.cleanup import clean_up
 from trainops.steps.foreground import Foreground
 from trainops.steps.pace import take_token
 from trainops.steps.verify import verify
@@ -126,3 +128,42 @@ def test_each_sweep_takes_the_next_few_requests(yard, monkeypatch):
     assert [[run for run, _ in yard.actions()] for _ in range(2)] == [["c", "b"], ["a"]]
     train(yard, "d", [3, 4])
     assert yard.actions() == [("d", "delete")]
+
+
+def test_a_marker_that_two_checkpoints_share_stays_while_one_of_them_does(yard):
+    layout = {"path": "*/step_{step}", "complete": "done_{step}"}
+    trainer = {"resume_args": ["{resume_path}"], "checkpoints": layout}
+    yard.lab.workload("shared", trainer=trainer, verify={"required": ["result.json"]})
+    ticket = yard.lab.accept("shared", run_id="a")
+    winner = yard.lab.drive(ticket, lambda journal: journal.winner).winner
+    files = ["result.json", *(name for n in (1, 2, 4) for name in (f"ema/step_{n}", f"raw/step_{n}", f"done_{n}"))]
+    for name in files:
+        yard.lab.deployment.storage.write(f"{winner.output_uri}/{name}", b"x")
+    yard.cloud.end_job(winner.job, "SUCCEEDED")
+    assert Foreground(yard.lab.deployment, ticket).run().verified
+    yard.lab.accept("shared", run_id="fork", resume_from=f"{winner.output_uri}/ema/step_2", target_max_steps=5)
+    yard.lab.defaults(retention={"keep_checkpoints": 1})
+    yard.sweep()
+    gone = [name for name in files if not yard.cloud.path(f"{winner.output_uri}/{name}").exists()]
+    assert gone == ["ema/step_1", "raw/step_1", "done_1"]
+
+
+def test_nothing_of_a_request_with_a_damaged_journal_is_deleted(yard):
+    journal = train(yard, "a", [1, 2, 3, 4])
+    yard.cloud.path(yard.lab.deployment.snapshot_uri(journal.key, journal.sequence + 1)).write_text("{")
+    yard.lab.defaults(retention={"keep_checkpoints": 1, "job_records": "1d"})
+    assert (yard.sweep(later=WEEK).errors, steps_left(yard, journal), len(records_left(yard))) == ([], [1, 2, 3, 4], 1)
+
+
+def test_the_record_of_a_pipeline_stays_until_its_results_are_read(yard):
+    pipeline_workload(yard.lab, "flow")
+    yard.cloud.set_scenario(playing())
+    ticket, deployment = yard.lab.accept("flow"), yard.lab.deployment
+    yard.lab.drive(ticket, lambda journal: journal.trained)
+    yard.cloud.set_scenario({"faults": [{"call": "storage.list", "target": "runs/*", "status": 403}]})
+    assert clean_up(deployment, ticket, "Over.").journal.state == "trained"
+    yard.cloud.set_scenario({})
+    yard.lab.defaults(retention={"job_records": "1d"})
+    assert yard.actions(later=WEEK) == []
+    assert yard.lab.run("flow").verified
+    assert [action for _, action in yard.actions(later=WEEK)] == ["delete"]

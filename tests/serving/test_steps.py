@@ -1,4 +1,5 @@
 import json
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -7,6 +8,7 @@ from tests.serving.support import CREATES, EXAMPLE, RULES, section
 from tests.support.lab import BUCKET
 from trainops.config.project import Project
 from trainops.core.request import Owner
+from trainops.demo.waiting import wait_until
 from trainops.steps.reap import reap
 from trainops.steps.release.foreground import moment_left_open, stop_release
 from trainops.steps.release.perform import Answer, Unanswered, has_come
@@ -315,3 +317,26 @@ def test_refused_tracking_fails_the_request_and_holds_nothing_up(bench):
     bench.faults({"call": "metadata.*", "status": 403})
     assert bench.release(key := bench.verified()) == {"track": None, "register": "done"}
     assert "Permission denied" in bench.lab.receipt(key)["after_verify"]["track"]["message"]
+
+
+def test_cancel_stops_the_batch_job_of_a_request_whose_journal_is_lost(bench):
+    bench.configure(*BATCH)
+    key, _ = bench.verified(), bench.hold("work.batch")
+    bench.finish(key, "register"), bench.look(key, "predict")
+    shutil.rmtree(bench.lab.cloud.path(f"{bench.deployment.root}/requests/{key}"))
+    assert "Cancelled the batch prediction" in bench.lab.cli("cancel", key).stdout
+    assert (bench.batches[0].startswith("CANCEL"), bench.leftovers) == (True, [])
+
+
+def test_a_lock_on_an_endpoint_keeps_its_holder_when_its_metadata_is_lost(bench):
+    bench.configure(*SERVED)
+    first, second, _ = bench.verified(1), bench.verified(2), bench.hold("work.deploy")
+    bench.finish(first, "register"), bench.finish(second, "register")
+    wait_until(lambda: "deployment" in bench.look(first, "deploy").why, "the deployment")
+    [lock] = [file for file in bench.lab.cloud.path(f"{BUCKET}/trainops/serving/locks").rglob("*") if file.is_file()]
+    lock.write_bytes(lock.read_bytes())
+    assert not bench.deployment.storage.get(bench.look(second, "deploy").lock).metadata
+    assert f"trainops cancel {first}" in bench.look(second, "deploy").why
+    shutil.rmtree(bench.lab.cloud.path(f"{bench.deployment.root}/requests/{first}"))
+    assert "Freed its lock on endpoints/" in bench.lab.cli("cancel", first).stdout
+    assert not lock.exists()

@@ -9,6 +9,8 @@ import pytest
 from benchmarks.seeding import TrainingRequests, ticket_of
 from tests.support.lab import edit_yaml
 from trainops.orchestration import poller
+from trainops.steps.cleanup import clean_up
+from trainops.steps.supervisor import Supervisor
 from trainops.steps.watch import Watch
 
 pytestmark = pytest.mark.timeout(120)
@@ -182,5 +184,25 @@ def test_a_bad_poll_interval_is_reported_to_the_task(triggerer, training, monkey
         journal = training.add("any")
         monkeypatch.setenv("TRAINOPS_POLL_SECONDS", "soon")
         assert "TRAINOPS_POLL_SECONDS" in await triggerer.watch(journal)
+
+    asyncio.run(story())
+
+
+def test_waiters_share_one_listing_and_only_one_that_may_move_is_looked_at(triggerer, lab):
+    async def story():
+        lab.defaults(gpu_slots=1)
+        lab.workload("queue")
+        tickets = [lab.accept("queue", run_id=name) for name in "abcd"]
+        holder, *waiters = (Supervisor(lab.deployment).drive(ticket).journal for ticket in tickets)
+        lab.cloud.calls.clear()
+        first, second, third = map(triggerer.watch, waiters)
+        await triggerer.until(lambda: triggerer.count("storage.list") >= 4)
+        assert {call.name for call in lab.cloud.calls} == {"storage.list", "storage.download"}
+        assert triggerer.count("storage.download") == 2 * len(waiters)
+        clean_up(lab.deployment, tickets[3], "Cancelled.")
+        assert await third is None
+        triggerer.end(holder)
+        clean_up(lab.deployment, tickets[0], "Done.")
+        assert (await first, second.done()) == (None, False)
 
     asyncio.run(story())
