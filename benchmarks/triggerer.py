@@ -50,7 +50,9 @@ def rows() -> list[Row]:
             idle_mb = _usage(airflow)[1]
             calls.clear()
             shutil.copy(Path(__file__).with_name("deferred_dag.py"), lab.dags)
-            wait_until(lambda: sum(call.name == "storage.download" for call in calls) >= REQUESTS, "the triggers", 300)
+            wait_until(
+                lambda: sum(call.name == "storage.download" for call in calls) >= 2 * REQUESTS, "the triggers", 300
+            )
             progress("triggerer: steady state")
             calls.clear()
             cpu, starting = _usage(airflow)[0], len(_blocks(airflow))

@@ -41,6 +41,19 @@ def test_after_the_last_save_only_the_export_is_done_again_and_the_result_is_in_
     assert copies == ["model.npz", "COMPLETE"]
 
 
+def test_the_result_is_the_checkpoint_at_the_target_though_the_resumed_trainer_takes_another_step(bench):
+    ticket = lost_after_its_last_save(bench)
+    bench.checkpoint(bench.jobs[1], 5), bench.succeed(bench.jobs[1])
+    assert bench.finish(ticket).verification.checkpoint.step == 4
+
+
+def test_a_failure_says_that_the_trainer_stopped_short(bench):
+    bench.workload(verify=AT_THE_TARGET)
+    ticket = bench.training()
+    bench.checkpoint(bench.jobs[0], 2), bench.succeed(bench.jobs[0])
+    assert "step_2: is the newest complete checkpoint, short of step 4" in bench.finish(ticket).failure.message
+
+
 def test_a_second_save_at_the_target_is_never_mixed_with_the_first(bench):
     ticket = lost_after_its_last_save(bench, BY_CHECKPOINT)
     bench.write(bench.jobs[1], "checkpoints/step_4/model.npz", "half of another save")

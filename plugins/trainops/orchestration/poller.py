@@ -109,12 +109,12 @@ class Poller:
 
     def _begin(self, tick: Tick) -> None:
         groups: dict[frozenset[Site], list[Subscription]] = defaultdict(list)
-        in_line: list[Subscription] = []
+        open_to_it = [subscription for subscription in self.subscriptions if subscription.is_open_to(tick)]
+        others = [subscription for subscription in open_to_it if not subscription.watch.is_in_line]
         # In a new order each time, so that no request is always last in line for the allowance.
-        for subscription in random.sample([*self.subscriptions], len(self.subscriptions)):
-            if subscription.is_open_to(tick):
-                (in_line if subscription.watch.is_in_line else groups[subscription.watch.sites]).append(subscription)
-        if in_line:
+        for subscription in random.sample(others, len(others)):
+            groups[subscription.watch.sites].append(subscription)
+        if in_line := [subscription for subscription in open_to_it if subscription.watch.is_in_line]:
             self._spawn(self._sift_line(tick, in_line))
         wanted = frozenset[Site]().union(*groups)
         self._pages = {site: pages for site, pages in self._pages.items() if site in wanted}

@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import timedelta
-from functools import cache
+from datetime import datetime, timedelta
+from functools import cache, lru_cache
 
 from trainops.core.journal import Journal
 from trainops.core.objects import StoredObject
@@ -86,6 +86,13 @@ def has_lapsed(deployment: Deployment, place: StoredObject, share: float = 1) ->
     return bool(lease and deployment.storage.now() >= place.updated + timedelta(seconds=lease * share))
 
 
+@lru_cache(maxsize=4096)
+def _place(key: str, occasion: str, opened_at: datetime) -> str:
+    """A name that sorts as the queue does. The triggerer asks for every waiter's at every poll."""
+    urgency = {"scheduled": 0, "backfill": 2}.get(occasion, 1)
+    return f"{urgency}-{opened_at:%Y%m%dT%H%M%S%f}-{digest(key)[:16]}"
+
+
 class Slots:
     """One listing of the GPU slots and their queue, indexed so that any number of requests can share it."""
 
@@ -125,9 +132,7 @@ class Gate:
     def __init__(self, deployment: Deployment, journal: Journal, view: GateView | None = None) -> None:
         self.deployment, self.journal, self._view = deployment, journal, view or GateView(deployment)
         self.me = Holder(journal.key, journal.revision)
-        urgency = {"scheduled": 0, "backfill": 2}.get(journal.request.occasion, 1)
-        name = f"{urgency}-{journal.opened_at:%Y%m%dT%H%M%S%f}-{digest(journal.key)[:16]}"
-        self.place = f"{deployment.root}/gate/queue/{name}"
+        self.place = f"{deployment.root}/gate/queue/{_place(journal.key, journal.request.occasion, journal.opened_at)}"
 
     @property
     def lock(self) -> StoredObject | None:
@@ -160,10 +165,6 @@ class Gate:
         holder = holder_of(stored)
         return bool(holder and holder.key == self.me.key and holder.revision <= self.me.revision)
 
-    def _mine(self) -> list[StoredObject]:
-        """This request's slots and places."""
-        return [stored for stored in self.slots.by_key.get(self.me.key, ()) if self.is_mine(stored)]
-
     @property
     def lock_is_free(self) -> bool:
         return self.lock is None or self.is_mine(self.lock)
@@ -178,7 +179,8 @@ class Gate:
     def open_slots(self) -> list[Slot]:
         """The slots that this request may take now, the one to try first at the front."""
         slots = self.slots
-        if mine := [(stored.uri, stored) for stored in self._mine() if stored.uri in slots.existing]:
+        own = (stored for stored in slots.by_key.get(self.me.key, ()) if stored.uri in slots.existing)
+        if mine := [(stored.uri, stored) for stored in own if self.is_mine(stored)]:
             return [*mine]
         if not (free := slots.free(self.limit or 0)):
             return []
@@ -242,8 +244,8 @@ class Gate:
         return self.deployment.storage.write(uri, self.me.key.encode(), if_generation=generation, metadata=metadata)
 
     def leave_slot(self) -> None:
-        """Only for a revision that is over."""
-        for stored in self._mine():
+        """Frees its slot and its place in the queue. Only for a revision that is over."""
+        for stored in filter(self.is_mine, self.slots.by_key.get(self.me.key, ())):
             release(self.deployment, stored)
 
     def leave(self) -> None:

@@ -65,20 +65,22 @@ def live_requests(deployment: Deployment, run_id: str | None = None) -> list[Liv
 
 
 def _read_marker(deployment: Deployment, key: str, marker: StoredObject) -> Live:
-    said = marker.metadata
-    with suppress(KeyError, ValueError):
-        if int(said.get("format", 1)) <= FORMAT:
-            created_at = datetime.fromisoformat(said["created_at"])
-            return Live(key, _owner(said["owner"]), said["workload"], said.get("night", ""), created_at)
+    if live := _parse_marker(key, *marker.metadata.items()):
+        return live
     with suppress(UnreadableJournal):
         return replace(_live(deployment.load(key)), marker_damaged=True)
     return Live(key, Owner(kind="detached"), NO_WORKLOAD, "", marker.updated, marker_damaged=True)
 
 
 @lru_cache(maxsize=2048)
-def _owner(text: str) -> Owner:
-    """The triggerer reads the same markers at every poll."""
-    return decode(Owner, text)
+def _parse_marker(key: str, *metadata: tuple[str, str]) -> Live | None:
+    """None for a damaged or newer one. Cached, since the triggerer reads the same markers at every poll."""
+    said = dict(metadata)
+    with suppress(KeyError, ValueError):
+        if int(said.get("format", 1)) <= FORMAT:
+            owner, created_at = decode(Owner, said["owner"]), datetime.fromisoformat(said["created_at"])
+            return Live(key, owner, said["workload"], said.get("night", ""), created_at)
+    return None
 
 
 def newest_first(moment: datetime) -> str:

@@ -30,11 +30,19 @@ def verify(deployment: Deployment, journal: Journal) -> Journal:
     inspection = Inspection(request, winner, read, _results(deployment, journal, winner), holds_bytes)
     result = inspection.run(request.rules, storage.list(f"{winner.output_uri}/"), deployment.now())
     found = checkpoints_of(deployment, request, winner)
+    if journal.resumed_at_target(winner):
+        # Hugging Face's Trainer takes one step even when it has none left. The result is the checkpoint at the target.
+        found = [(each, whole) for each, whole in found if (each.step or 0) <= (request.target_steps or 0)] or found
     if result.passed and request.trainer.checkpoints and not request.evaluation:
         faults = tuple(last_checkpoint_faults(request, winner.output_uri, found))
         result = result.but(checks=result.checks + faults, checkpoint=found[0][0] if found and not faults else None)
     # Work that is unfinished is not wrong, so the next try goes on from its complete checkpoints.
     rejected = not result.passed and (Damaged in inspection.faults or not inspection.stopped_short(found))
+    if inspection.faults and not rejected and (last := next((each for each, whole in found if whole), None)):
+        detail = f"is the newest complete checkpoint, short of step {request.target_steps}; clearing the run resumes it"
+        result = result.but(
+            checks=(*result.checks, Check(rule="checkpoint", uri=last.uri, passed=False, detail=detail))
+        )
 
     def record(current: Journal) -> Journal:
         if current.revision != journal.revision or current.request != request:
