@@ -108,7 +108,7 @@ def publish(deployment: Deployment, journal: Journal) -> None:
     storage.write(uri, b"", metadata=metadata)
     # A request's newest entry sorts first, whoever wrote last.
     entries = [entry.uri for entry in storage.list(_entries_of(deployment, journal))]
-    # Or it comes from snapshots that a rollback has taken away.
+    # An entry newer than the journal itself describes snapshots that a rollback took away.
     rolled_back = any(entry < uri for entry in entries) and deployment.load(journal.key, journal) is journal
     for outdated in [entry for entry in entries if entry != uri] if rolled_back else entries[1:]:
         storage.delete(outdated)
