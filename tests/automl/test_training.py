@@ -39,6 +39,17 @@ def test_only_a_version_that_passes_its_gates_keeps_an_alias_or_gets_traffic(lab
     assert len(lab.cloud.automl.datasets) == 1
 
 
+@pytest.mark.parametrize("left", [b"", b'{"as_of":'], ids=["emptied", "cut short"])
+def test_a_version_whose_record_is_damaged_keeps_its_aliases(lab, left):
+    automl_workload(lab)
+    released(lab, "first")
+    (record,) = lab.deployment.storage.list(f"{lab.deployment.home.storage}/trainops/serving/versions/")
+    lab.deployment.storage.write(record.uri, left)
+    second = released(lab, "second")
+    assert "has no recorded" in second.release.outcomes["promote"].message
+    assert aliases(lab) == [["champion", "default"], []]
+
+
 def test_a_forecast_is_registered_and_predicts_in_batch(lab):
     batch = {"input": f"{TABLES}/demand.csv", "format": "csv", "machine_type": "n1-standard-4"}
     after = {"tracking": True, "registry": {"model_id": "demand"}, "batch_prediction": batch}

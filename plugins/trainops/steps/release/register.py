@@ -45,8 +45,11 @@ def _adopt(work: Releaser, goal: str) -> None:
     name, resource = f"{api.parent}/models/{registry.model_id}", f"{api.parent}/models/{version}"
     # Vertex AI makes a model's first version its default, even one that goes on to fail its gates.
     holder = api.get(name)
-    if holder and REQUEST_LABEL in holder.get("labels", {}) and not work.merit(f"{name}@{holder['versionId']}"):
-        api.move_alias(resource, "default")
+    if holder and REQUEST_LABEL in holder.get("labels", {}):
+        # Only a version that passed has a record, so even a damaged one is proof.
+        passed = work.deployment.storage.get(work.merit_uri(f"{name}@{holder['versionId']}"))
+        if not passed:
+            api.move_alias(resource, "default")
     work.intend("version", goal, registry.model_id, resource=resource)
 
 
